@@ -1,0 +1,1 @@
+"""A/B and cohort analysis, from a YAML experiment to an HTML readout."""

@@ -1,0 +1,1 @@
+"""Statistics: arrays or moments in, frozen records out."""

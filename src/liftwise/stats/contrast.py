@@ -1,0 +1,48 @@
+"""The one shape that every estimator ends in."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+
+class Unestimable(Exception):
+    """The data cannot answer the question. The message gives the value seen and the next step."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """An effect and the baseline it is measured from, with their covariance."""
+
+    effect: float
+    variance: float
+    df: float
+    baseline: float | None = None
+    """The control's mean. A dose has none, and so no relative lift."""
+    baseline_variance: float = 0.0
+    covariance: float = 0.0
+    """Of the effect with the baseline."""
+    null_variance: float = 0.0
+    """The effect's variance if both arms shared one distribution; 0 where that is not known."""
+    skew: float = 0.0
+    """The skewness of the effect's sampling distribution, under the same assumption."""
+
+    @classmethod
+    def between(cls, means: Floats, cov: Floats, df: float) -> Self:
+        """From the means of (control, variant) and their 2 × 2 covariance."""
+        return cls(
+            effect=float(means[1] - means[0]),
+            variance=max(float(cov[0, 0] + cov[1, 1] - 2 * cov[0, 1]), 0.0),
+            df=float(df),
+            baseline=float(means[0]),
+            baseline_variance=float(cov[0, 0]),
+            covariance=float(cov[0, 1] - cov[0, 0]),
+        )
+
+    @property
+    def se(self) -> float:
+        return float(self.variance**0.5)
