@@ -1,0 +1,192 @@
+"""The default learner: a selected formula, boosted trees on what it leaves, and a held-out blend."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from liftwise.stats.causal.encoding import Encoding, Matrix
+from liftwise.stats.causal.formula import Formula, Target, fit_formula
+from liftwise.stats.causal.terms import Term
+from liftwise.stats.contrast import Floats, Ints
+
+FORMULA_ROWS = 120_000
+TREE_ROWS = 500_000
+CHUNK = 20_000
+STRIDE = 8
+"""Boosting rounds between two looks at the held-out loss."""
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    """The model of one fold. Its two stages are the formula alone and the formula with the trees."""
+
+    encoding: Encoding
+    variants: int
+    formula: Formula
+    trees: Any = None
+    rounds: int = 0
+
+    def index(self, table: Matrix, arms: Ints) -> Floats:
+        """The formula's value for each row in the arm given."""
+        chunks = (slice(start, start + CHUNK) for start in range(0, max(len(table), 1), CHUNK))
+        inputs = (_with_arms(self.encoding.expand(table[c]), arms[c], self.variants) for c in chunks)
+        return np.concatenate([self.formula.predict(chunk) for chunk in inputs])
+
+    def stages(self, table: Matrix) -> Floats:
+        """Rows × arms × stages, on the scale of the link."""
+        stages = np.empty((len(table), self.variants + 1, 2))
+        for arm in range(self.variants + 1):
+            arms = np.full(len(table), arm)
+            stages[:, arm] = self.index(table, arms)[:, None]
+            if self.rounds and len(table):
+                options = {
+                    "num_iteration": self.rounds,
+                    "raw_score": True,
+                    "num_threads": _threads(len(table)),
+                }
+                stages[:, arm, 1] += self.trees.predict(_with_arms(table, arms, self.variants), **options)
+        return stages
+
+
+def fit_folds(
+    encoding: Encoding, table: Matrix, target: Target, arms: Ints, splits: Ints, hints: list[list[Term]]
+) -> list[list[FoldModel]]:
+    """For each split and each fold, a model fitted on the other folds."""
+    variants = int(arms.max())
+    models: list[list[FoldModel]] = []
+    for folds in splits:
+        fitted = []
+        for fold in range(folds.max() + 1):
+            rows = _thin(np.flatnonzero(folds != fold), FORMULA_ROWS)
+            inputs = _with_arms(encoding.expand(table[rows]), arms[rows], variants)
+            hinted = hints[(len(models) * (folds.max() + 1) + fold) % len(hints)] if hints else []
+            fitted.append(FoldModel(encoding, variants, fit_formula(inputs, target[rows], variants, hinted)))
+        if not models or models[0][0].rounds:
+            fitted = _boost(fitted, table, target, arms, folds)
+        models.append(fitted)
+    return models
+
+
+def _thin(rows: Ints, most: int) -> Ints:
+    """At most so many rows, in no pattern that the rows' order could share."""
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def _with_arms(matrix: Matrix, arms: Ints, variants: int) -> Matrix:
+    if not variants:
+        return matrix
+    wider = np.empty_like(matrix, shape=(len(matrix), matrix.shape[1] + variants))
+    wider[:, :-variants] = matrix
+    wider[:, -variants:] = arms[:, None] == np.arange(1, variants + 1)
+    return wider
+
+
+def _threads(rows: int) -> int:
+    return 1 if rows < 50_000 else 0
+
+
+def _settings(rows: int, binary: bool) -> dict[str, Any]:
+    return {
+        "objective": "binary" if binary else "l2",
+        "metric": "binary_logloss" if binary else "l2",
+        "learning_rate": 0.1 if rows < 10_000 else 0.2,
+        "num_leaves": 8 if rows < 10_000 else 16 if rows < 100_000 else 31,
+        "min_data_in_leaf": 15 if rows < 100_000 else 100,
+        "lambda_l2": 5.0,
+        "max_bin": 127,
+        "min_data_per_group": 20,
+        "bin_construct_sample_cnt": 50_000,
+        "feature_pre_filter": False,
+        "force_col_wise": True,
+        "deterministic": True,
+        "num_threads": _threads(rows),
+        "verbose": -1,
+    }
+
+
+def _boost(
+    models: list[FoldModel], table: Matrix, target: Target, arms: Ints, folds: Ints
+) -> list[FoldModel]:
+    """Trees on each formula's residual. All folds stop together, so that none tunes itself to its own rows."""
+    import lightgbm
+
+    n = len(table)
+    settings = _settings(n, target.binary)
+    categories = [index for index, column in enumerate(models[0].encoding.columns) if column.levels]
+    inputs = _with_arms(table, arms, models[0].variants)
+    weights = None if np.ptp(target.weights) == 0 else target.weights
+    binned = lightgbm.Dataset(
+        inputs, target.values, weight=weights, categorical_feature=categories, params=settings
+    ).construct()
+    boosters = []
+    for fold, model in enumerate(models):
+        parts = []
+        for chosen, most in ((folds != fold, TREE_ROWS), (folds == fold, TREE_ROWS // 5)):
+            rows = _thin(np.flatnonzero(chosen), most)
+            part = binned.subset(rows.tolist()).construct()
+            parts.append(part.set_init_score(model.index(table[rows], arms[rows])))
+        boosters.append(lightgbm.Booster(settings, parts[0]).add_valid(parts[1], "held out"))
+    losses = [sum(booster.eval_valid()[0][2] for booster in boosters)]
+    best = 0
+    while len(losses) - best <= (2 if best else 1) and len(losses) <= (25 if n < 100_000 else 12):
+        for booster in boosters:
+            for _ in range(STRIDE):
+                booster.update()
+        losses.append(sum(booster.eval_valid()[0][2] for booster in boosters))
+        if losses[-1] < losses[best] * (1 - max(1e-4, 2 / n)):
+            best = len(losses) - 1
+    if not best:
+        return models
+    pairs = zip(models, boosters, strict=True)
+    return [replace(model, trees=booster.free_dataset(), rounds=best * STRIDE) for model, booster in pairs]
+
+
+def blend(candidates: Floats, values: Floats, weights: Floats, arms: Ints) -> tuple[Floats, Floats]:
+    """Non-negative least squares on held-out predictions: each arm's intercept, each candidate's share."""
+    from scipy.optimize import nnls
+
+    both = np.column_stack([candidates, values])
+    means = np.column_stack([np.bincount(arms, weights * column) for column in both.T])
+    means /= np.bincount(arms, weights)[:, None]
+    both = (both - means[arms]) * np.sqrt(weights)[:, None]
+    # A weak prior of equal shares settles ties, and keeps a candidate that hardly varies from being blown up.
+    count = candidates.shape[1]
+    prior = np.linalg.norm(both[:, -1]) / np.sqrt(len(values)) + 1e-12
+    both = np.vstack([both, prior * np.column_stack([np.eye(count), np.full(count, 1 / count)])])
+    shares = nnls(both[:, :-1], both[:, -1])[0]
+    return means[:, -1] - means[:, :-1] @ shares, shares
+
+
+def calibrate(logits: Floats, labels: Floats) -> Floats:
+    """Probabilities from held-out logits: a logistic blend between a floor and a ceiling, all fitted.
+
+    A logit extrapolates to odds that the data never shows. Units that defy it raise the floor, which keeps
+    their weights in proportion to the number of units like them.
+    """
+    from scipy.optimize import minimize
+
+    base = float(labels.mean())
+    centred = logits - np.log(base / (1 - base))
+    rows = _thin(np.arange(len(labels)), 200_000)
+    x, y, count = centred[rows], labels[rows], logits.shape[1]
+
+    def curve(theta: Floats, x: Floats) -> tuple[Floats, Floats, float, float]:
+        floor, ceiling = base * theta[0] ** 2, 1 - (1 - base) * theta[1] ** 2
+        s = expit(theta[2] + x @ theta[3:])
+        return np.clip(floor + (ceiling - floor) * s, 1e-12, 1 - 1e-12), s, floor, ceiling
+
+    def loss(theta: Floats) -> tuple[float, Floats]:
+        p, s, floor, ceiling = curve(theta, x)
+        by_p = (p - y) / (p * (1 - p))
+        by_index = by_p * (ceiling - floor) * s * (1 - s)
+        ends = [2 * base * theta[0] * (by_p @ (1 - s)), -2 * (1 - base) * theta[1] * (by_p @ s)]
+        away = theta[3:] - 1 / count
+        value = -np.log(np.where(y > 0, p, 1 - p)).sum() + away @ away / 2
+        return value / len(y), np.array([*ends, by_index.sum(), *(by_index @ x + away)]) / len(y)
+
+    start = np.array([0.1, 0.1, np.log(base / (1 - base)), *np.full(count, 1 / count)])
+    bounds = [(1e-3, 0.9), (1e-3, 0.9), (-50, 50), *[(0, 20)] * count]
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-11})
+    return curve(best.x, centred)[0]

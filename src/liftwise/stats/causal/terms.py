@@ -1,0 +1,146 @@
+"""Terms (products of lines, steps and hinges) and the screen that proposes the next ones to try."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from liftwise.stats.causal.encoding import Matrix
+from liftwise.stats.contrast import Floats
+
+BINS = 48
+FEWEST_ROWS = 8
+"""On either side of a knot."""
+
+
+class Shape(IntEnum):
+    LINE = 0
+    ABOVE = 1
+    BELOW = 2
+    RISE = 3
+    FALL = 4
+
+
+class Factor(NamedTuple):
+    column: int
+    shape: Shape = Shape.LINE
+    knot: float = 0.0
+
+    def of(self, inputs: Matrix) -> Matrix:
+        x = inputs[:, self.column]
+        if self.shape == Shape.LINE:
+            return x
+        if self.shape in (Shape.ABOVE, Shape.BELOW):
+            return (x > self.knot if self.shape == Shape.ABOVE else x <= self.knot).astype(x.dtype)
+        return np.maximum(x - self.knot if self.shape == Shape.RISE else self.knot - x, 0)
+
+
+Term = tuple[Factor, ...]
+
+
+def times(term: Term, *factors: Factor) -> Term:
+    return tuple(sorted((*term, *factors)))
+
+
+def evaluate(terms: list[Term], inputs: Matrix) -> Matrix:
+    """One row a term."""
+    values = np.ones((len(terms), len(inputs)), np.float32)
+    factors = {factor: factor.of(inputs) for factor in {factor for term in terms for factor in term}}
+    for row, term in zip(values, terms, strict=True):
+        for factor in term:
+            row *= factors[factor]
+    return values
+
+
+class Screen:
+    """Scores every knot of every column, times any parent term, from histograms of the residual."""
+
+    def __init__(self, inputs: Matrix) -> None:
+        from scipy.sparse import csc_array
+
+        n, width = inputs.shape
+        self.inputs = inputs
+        self.centred = inputs - inputs.mean(axis=0)
+        self.knots = np.full((width, BINS), np.inf)
+        codes = np.empty((n, width), np.int32)
+        self.two_valued = np.zeros(width, bool)
+        for column in range(width):
+            knots = _knots(inputs[:: 1 + n // 4000, column])
+            self.two_valued[column] = len(knots) <= 1
+            self.knots[column, : len(knots)] = knots
+            codes[:, column] = np.searchsorted(knots, inputs[:, column]) + column * BINS
+        starts = np.arange(0, n * width + 1, width, dtype=np.int32)
+        self.bins = csc_array((np.ones(n * width, np.float32), codes.ravel(), starts), (width * BINS, n))
+        counts = np.bincount(codes.ravel(), minlength=width * BINS)
+        totals = np.bincount(codes.ravel(), inputs.ravel(), width * BINS)
+        self.means = (totals / np.maximum(counts, 1)).reshape(width, BINS, 1)
+        above = _above(counts.reshape(width, BINS, 1).astype(float))
+        self.usable = (above >= FEWEST_ROWS) & (n - above >= FEWEST_ROWS)
+
+    def propose(self, parents: list[Term], gradient: Floats, weights: Floats, count: int) -> list[Term]:
+        """The `count` most promising (parent, factor) pairs, each with the terms that it suggests."""
+        values = evaluate(parents, self.inputs)
+        sums = np.vstack([values * gradient.astype(np.float32), values**2 * weights.astype(np.float32)])
+        histogram = (self.bins @ sums.T).reshape(len(self.knots), BINS, 2, len(parents)).astype(float)
+        gains, knots = self._gains(histogram[:, :, 0], histogram[:, :, 1])
+        proposed: list[Term] = []
+        for flat in np.argsort(-gains, axis=None, kind="stable")[:count]:
+            kind, column, parent = (int(index) for index in np.unravel_index(flat, gains.shape))
+            if gains[kind, column, parent] > 0:
+                knot = float(self.knots[column, knots[kind, column, parent]])
+                factors = self._factors(kind, column, knot)
+                proposed += [parents[parent], (factors[0],), *(times(parents[parent], f) for f in factors)]
+        return proposed
+
+    def products(self, gradient: Floats, count: int) -> list[Term]:
+        """Products of two columns, which can matter when neither does alone."""
+        scaled = self.centred * gradient.astype(np.float32)[:, None]
+        gains = np.triu((scaled.T @ self.centred) ** 2 / ((scaled**2).T @ self.centred**2 + 1e-12))
+        best = np.argsort(-gains, axis=None, kind="stable")[:count]
+        pairs = zip(*np.unravel_index(best, gains.shape), strict=True)
+        return [(Factor(int(i)), Factor(int(j))) for i, j in pairs if gains[i, j] > 4]
+
+    def _factors(self, kind: int, column: int, knot: float) -> list[Factor]:
+        if kind == 0:
+            return [Factor(column)]
+        if kind == 2:
+            return [Factor(column, Shape.RISE, knot), Factor(column, Shape.FALL, knot), Factor(column)]
+        above = Factor(column) if self.two_valued[column] else Factor(column, Shape.ABOVE, knot)
+        return [above, Factor(column, Shape.BELOW, knot)]
+
+    def _gains(self, g: Floats, w: Floats) -> tuple[Floats, Floats]:
+        """The fall in loss from the best line, step and hinge, as kind × column × parent, and their bins."""
+        total = w.sum(axis=1, keepdims=True) + 1e-12
+        mean = (w * self.means).sum(axis=1, keepdims=True) / total
+        x = self.means - mean
+        g = g - w * (g.sum(axis=1, keepdims=True) / total)
+        wx, gx = w * x, g * x
+        spread, slope = (wx * x).sum(axis=1, keepdims=True) + 1e-6 * total, gx.sum(axis=1, keepdims=True)
+        w0, w1, w2, g0, g1 = _above(w), _above(wx), _above(wx * x), _above(g), _above(gx)
+        step = self.usable * g0**2 / (w0 * (1 - w0 / total) + 1e-4 * total)
+        # A hinge is scored net of the line, which it would otherwise only imitate.
+        knot = np.where(np.isfinite(self.knots), self.knots, 0)[:, :, None] - mean
+        size, along = w1 - knot * w0, w2 - knot * w1
+        left = np.maximum(along - knot * size - size**2 / total - along**2 / spread, 0)
+        hinge = self.usable * (g1 - knot * g0 - along * slope / spread) ** 2 / (left + 1e-4 * spread)
+        line = (slope**2 / spread)[:, 0]
+        line[self.two_valued] = hinge[self.two_valued] = 0
+        gains = np.stack([1.5 * line, step.max(axis=1), hinge.max(axis=1)])
+        return gains, np.stack([np.zeros(line.shape, int), step.argmax(axis=1), hinge.argmax(axis=1)])
+
+
+def _knots(values: Matrix) -> Matrix:
+    ordered = np.sort(values)
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    if len(distinct) > BINS:
+        # Half by rank among rows and half among distinct values, so that a spike at zero takes one knot.
+        ranks = np.arange(1, BINS, 2) / BINS
+        by_row, by_value = ranks * len(ordered), (ranks[:-1] + 1 / BINS) * len(distinct)
+        distinct = np.union1d(ordered[by_row.astype(int)], distinct[by_value.astype(int)])
+    return distinct[distinct < ordered[-1]]
+
+
+def _above(histogram: Floats) -> Floats:
+    """For each bin, the sum over the bins after it."""
+    below = np.cumsum(histogram, axis=1)
+    return below[:, -1:] - below
