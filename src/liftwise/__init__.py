@@ -1,1 +1,28 @@
 """A/B and cohort analysis, from a YAML experiment to an HTML readout."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from liftwise.definitions.errors import DefinitionError
+    from liftwise.frames import analyze
+    from liftwise.project import Project
+    from liftwise.readout import Readout
+    from liftwise.warehouse.errors import DataError
+
+__all__ = ["DataError", "DefinitionError", "Project", "Readout", "analyze"]
+
+# Imported on first use, so that commands which read no data start quickly.
+_HOMES = {
+    "DataError": "warehouse.errors",
+    "DefinitionError": "definitions.errors",
+    "Project": "project",
+    "Readout": "readout",
+    "analyze": "frames",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'liftwise' has no attribute '{name}'")
+    return getattr(import_module(f"liftwise.{_HOMES[name]}"), name)

@@ -1,12 +1,14 @@
 """The one shape that every estimator ends in."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from liftwise.stats.packing import Packed
+
+Floats = Annotated[NDArray[np.float64], Packed]
 Ints = NDArray[np.int64]
 
 

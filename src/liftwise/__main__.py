@@ -1,0 +1,3 @@
+from liftwise.cli import main
+
+main()

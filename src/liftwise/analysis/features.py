@@ -1,0 +1,68 @@
+"""What the models know of a unit, from the unit table or from a user's frame of new units."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from liftwise.definitions.design import match_label
+from liftwise.definitions.values import as_label
+from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.names import find_column
+from liftwise.warehouse.rows import Rows
+
+ENTRY = "entry"
+
+
+@dataclass(frozen=True)
+class Features:
+    frame: pd.DataFrame
+    modifiers: list[str] | None
+    """Those that the effect may vary by; None for all."""
+    adjusters: pd.DataFrame
+    """Those that CUPED may use."""
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Features":
+        """Declared columns and every metric's history. A cohort's entry time is a confounder too, since it
+        sets how long a unit is followed."""
+        plan, e = rows.units.survey.plan, rows.units.survey.plan.experiment
+        histories = rows.histories(tuple(rows.units.survey.totals))
+        columns: dict[str, Any] = {name: rows.attribute(name) for name in plan.features if name not in plan.histories}
+        columns |= {name: values for name, values in histories.items() if not np.isinf(values).any()}
+        if not plan.randomized and np.ptp(rows.entry_days) > 0:
+            columns.setdefault(ENTRY, rows.entry_days)
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(len(rows.table)))
+        modifiers = None
+        if isinstance(e.cate, tuple):
+            modifiers = [
+                each
+                for name in e.cate
+                for each in (rows.histories(plan.histories[name]) if name in plan.histories else [name])
+            ]
+        return cls(frame, modifiers, frame[[name for name in frame if name in histories or name in e.covariates]])
+
+    def read(self, units: pd.DataFrame, needed: tuple[str, ...]) -> pd.DataFrame:
+        """New units in the models' terms. `users.age` may be given as `age`."""
+        names = {str(name): name for name in units.columns}
+        read = {}
+        for name in needed:
+            found = find_column(name, names) or find_column(name.partition(".")[2], names)
+            if found is None and name != ENTRY:
+                raise DataError(f"The units have no column '{name}'. The model needs: {', '.join(needed)}.")
+            given = pd.Series(np.nan, index=units.index) if found is None else units[names[found]]
+            read[name] = self._like(name, given.reset_index(drop=True))
+        return pd.DataFrame(read, index=pd.RangeIndex(len(units)))
+
+    def _like(self, name: str, values: "pd.Series[Any]") -> "pd.Series[Any]":
+        if isinstance(self.frame[name].dtype, pd.CategoricalDtype):
+            levels = tuple(self.frame[name].cat.categories)
+            labels = {value: match_label(as_label(value), levels) for value in values.dropna().unique()}
+            return values.astype(object).map(labels).astype("category")
+        if pd.api.types.infer_dtype(values) in ("datetime64", "datetime", "date"):
+            return (pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        try:
+            return pd.to_numeric(values).astype(float)
+        except (ValueError, TypeError) as error:
+            raise DataError(f"'{name}' was a number when the model was fitted, but here: {error}.") from None

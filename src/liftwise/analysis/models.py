@@ -1,0 +1,248 @@
+"""The analyses that need rows: cohorts, doses, instruments, who responds, and clusters that span arms."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from liftwise.analysis.comparison import Comparison
+from liftwise.analysis.features import Features
+from liftwise.definitions.plan import Outcome, Plan
+from liftwise.definitions.values import label_value
+from liftwise.results.evidence import Comparability, Enrolment, Evidence, Fit, Modelled, Responders
+from liftwise.stats import causal
+from liftwise.stats.contrast import Contrast, Floats, Unestimable
+from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.rows import Rows
+from liftwise.warehouse.units import UnitTable
+
+
+@dataclass(frozen=True)
+class Models:
+    """What stays in memory beside the evidence, and is never stored."""
+
+    features: Features | None = None
+    effects: dict[tuple[str, str], causal.EffectModel] = field(default_factory=dict)
+    """By (metric, variant)."""
+    weights: Callable[[], "pd.Series[float]"] | None = None
+
+
+def spans_arms(enrolment: Enrolment) -> bool:
+    """Whether clusters hold units of several arms, which makes the arms' errors correlated."""
+    return enrolment.clusters is not None and not enrolment.assigned_by_cluster
+
+
+def needs_rows(plan: Plan, enrolment: Enrolment) -> bool:
+    e = plan.experiment
+    return bool(plan.method not in ("cuped", "difference") or e.cate or e.treatment or spans_arms(enrolment))
+
+
+def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> tuple[Modelled, Models]:
+    plan = units.survey.plan
+    share = plan.experiment.model_units / evidence.enrolment.entered.units.sum()
+    rows = Rows.read(units, share)
+    outcomes = [each for each in plan.outcomes if each.name in evidence.metrics and not each.is_quantile]
+    fitter = _Fitter(plan, rows, Features.of(rows), comparison, evidence.enrolment)
+    modelled = Modelled(len(rows.table), bool(share < 1), tuple(fitter.features.frame.columns))
+    modelled = replace(modelled, fits=tuple(fit for outcome in outcomes for fit in fitter.fits(outcome)))
+    primaries = [outcome for outcome in outcomes if outcome.role == "primary"]
+    if primaries and plan.method in ("aipw", "ipw"):
+        with suppress(Unestimable):  # The fits already hold the reason.
+            modelled = fitter.diagnosed(modelled, primaries[0])
+    effects = {}
+    responders = []
+    for outcome in primaries if plan.experiment.cate else ():
+        for code, variant in comparison.variants:
+            try:
+                found, effects[outcome.name, variant] = fitter.responders(outcome, code)
+                responders.append(Responders(outcome.name, variant, found))
+            except Unestimable as reason:
+                responders.append(Responders(outcome.name, variant, None, str(reason)))
+    modelled = replace(modelled, responders=tuple(responders), sensitivity=fitter.sensitivity)
+    return modelled, Models(fitter.features, effects, fitter.weights if plan.has_arms else None)
+
+
+def design_weights(units: UnitTable, evidence: Evidence) -> "pd.Series[float]":
+    plan, rows = units.survey.plan, Rows.read(units)
+    return _Fitter(plan, rows, Features.of(rows), Comparison.of(plan, evidence.enrolment), evidence.enrolment).weights()
+
+
+@dataclass
+class _Fitter:
+    plan: Plan
+    rows: Rows
+    features: Features
+    comparison: Comparison
+    enrolment: Enrolment
+    sensitivity: dict[str, causal.Sensitivity] = field(default_factory=dict)
+    _scores: dict[tuple[str, str], causal.Scores] = field(default_factory=dict)
+
+    @cached_property
+    def sample(self) -> causal.Sample:
+        e = self.plan.experiment
+        clusters = np.asarray(self.rows.attribute(e.cluster).cat.codes, np.int64) if e.cluster else None
+        return causal.Sample(self.features.frame, clusters, e.learner, e.seed)
+
+    @cached_property
+    def arms(self) -> Any:
+        return np.array(self.comparison.codes)[self.rows.codes("arm")]
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Units × arms: each arm's share of the unit's phase."""
+        counts = self.comparison.pooled(self.enrolment.entered.units.sum(axis=0))
+        return np.asarray(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[self.rows.codes("phase")]
+
+    @cached_property
+    def design(self) -> causal.Design:
+        e = self.plan.experiment
+        if e.propensity and e.pool:
+            raise Unestimable("A pool's probability is not in the log. Remove 'pool' or 'propensity'.")
+        known = self.numbers(e.propensity) if e.propensity else self.shares if self.plan.randomized else None
+        return causal.Design(self.sample, self.arms, self.comparison.names, known)
+
+    def weights(self) -> "pd.Series[float]":
+        return pd.Series(self.design.weights(self.plan.experiment.estimand), index=self.rows.ids, name="weight")
+
+    def numbers(self, name: str) -> Floats:
+        values = self.rows.attribute(name)
+        if not isinstance(values.dtype, pd.CategoricalDtype):
+            return values.to_numpy(float)
+        meanings = {label: label_value(label) for label in values.cat.categories}
+        for label in (label for label, meaning in meanings.items() if meaning is None):
+            raise DataError(f"'{name}' must be a number or yes/no, but holds '{label}'. Recode it in 'columns'.")
+        return values.astype(object).map(meanings).to_numpy(float, na_value=np.nan)
+
+    def scores(self, outcome: Outcome, method: str, compared: Any = True) -> causal.Scores:
+        key = (
+            outcome.name,
+            method + ("" if np.all(compared) else str(np.unique(self.rows.codes("phase")[compared]))),
+        )
+        if key not in self._scores:
+            values, denominator = self.rows.outcome(outcome)
+            values, estimand = np.where(compared, values, np.nan), self.plan.experiment.estimand
+            if method == "cuped":
+                fitted = [None if each is None else self._pooled_fit(each) for each in (values, denominator)]
+                found = self.design.aipw(
+                    values, denominator=denominator, predictions=fitted[0], denominator_predictions=fitted[1]
+                )
+            else:
+                found = (self.design.aipw if method == "aipw" else self.design.ipw)(
+                    values, estimand, denominator=denominator
+                )
+            self._scores[key] = found
+        return self._scores[key]
+
+    def _pooled_fit(self, values: Floats) -> Floats:
+        """CUPED's prediction: one linear fit for all arms, on the covariates and the history."""
+        known = ~np.isnan(values)
+        sample = causal.Sample(self.features.adjusters, learner="linear").only(known)
+        fitted, counts = np.zeros(len(values)), np.bincount(self.arms[known])
+        means = np.bincount(self.arms[known], values[known]) / np.maximum(counts, 1)
+        if 10 * sample.width < known.sum():
+            fitted[known] = causal.regress(sample, values[known] - means[self.arms[known]]).held_out[:, 0]
+        return np.tile(fitted[:, None], len(self.comparison.names))
+
+    def _compared(self, code: int) -> Any:
+        """In a randomised test, the phases that had both arms."""
+        return (self.shares[:, [0, code]] > 0).all(axis=1) if self.plan.randomized else True
+
+    def fits(self, outcome: Outcome) -> Iterator[Fit]:
+        plan, e = self.plan, self.plan.experiment
+        if not plan.has_arms:
+            yield from self._dose_fits(outcome)
+            return
+        methods = {"aipw": ["aipw", "ipw"], "ipw": ["ipw"]}.get(
+            plan.method, ["cuped", "difference"] * spans_arms(self.enrolment)
+        )
+        for code, variant in self.comparison.variants:
+            for method in methods:
+                for segment, level, where in self._views(outcome):
+                    control, treated = (int((where & (self.arms == arm)).sum()) for arm in (0, code))
+                    blank = Fit(outcome.name, method, variant, segment, level, control, treated, None)
+                    yield _attempt(blank, self._contrast, outcome, method, code, where if segment else None)
+            if e.treatment and len(outcome.parts) == 1:
+                name = e.treatment if len(self.comparison.variants) == 1 else f"{e.treatment} ({variant})"
+                values = np.where(self._compared(code), self.rows.outcome(outcome)[0], np.nan)
+                control, treated = (int((~np.isnan(values) & (self.arms == arm)).sum()) for arm in (0, code))
+                blank = Fit(outcome.name, "iv", name, None, None, control, treated, None)
+                yield _attempt(blank, self._compliers, values, code)
+
+    def _contrast(self, outcome: Outcome, method: str, code: int, where: Any) -> Contrast:
+        return self.scores(outcome, method, self._compared(code)).contrast(code, where)
+
+    def _compliers(self, values: Floats, code: int) -> causal.Instrumented:
+        return causal.compliers(self.design, values, self.numbers(str(self.plan.experiment.treatment)), code)
+
+    def _views(self, outcome: Outcome) -> Iterator[tuple[str | None, str | None, Any]]:
+        present = ~np.any([np.isnan(each) for each in self.rows.outcome(outcome) if each is not None], axis=0)
+        yield None, None, present
+        for name, segment in self.enrolment.segments.items():
+            codes = self.rows.level(name)
+            yield from ((name, level, present & (codes == code)) for code, level in enumerate(segment.levels))
+
+    def _dose_fits(self, outcome: Outcome) -> Iterator[Fit]:
+        """Beside the method stands the plain slope. A segment's level is fitted on its own."""
+        e, name = self.plan.experiment, str(self.plan.experiment.treatment)
+        dose, instruments = self.numbers(name), [self.numbers(each) for each in e.instruments]
+        plain = replace(self.sample, features=self.sample.features[[]], learner="linear")
+
+        def estimate(method: str, values: Floats, is_whole: bool) -> Contrast | causal.Instrumented:
+            if method == "iv":
+                return causal.instrumented(self.sample, values, dose, np.column_stack(instruments))
+            found = causal.dose(self.sample if method == "dml" else plain, values, dose)
+            if method == "dml" and is_whole and outcome is self.plan.outcomes[0]:
+                self.sensitivity[name] = found.sensitivity
+            return found.contrast
+
+        for segment, level, where in self._views(outcome):
+            where = where & ~np.isnan([dose, *instruments]).any(axis=0)
+            values = np.where(where, self.rows.outcome(outcome)[0], np.nan)
+            for method in (self.plan.method, "difference"):
+                blank = Fit(outcome.name, method, name, segment, level, None, int(where.sum()), None)
+                yield _attempt(blank, estimate, method, values, segment is None)
+
+    def diagnosed(self, modelled: Modelled, outcome: Outcome) -> Modelled:
+        estimand, variants = self.plan.experiment.estimand, self.comparison.variants
+        scores = self.scores(outcome, self.plan.method)
+        name, placebos = self._placebo(outcome)
+        comparability = tuple(
+            Comparability(
+                variant,
+                causal.overlap(scores.design, estimand, code),
+                causal.balance(scores.design, estimand, code),
+                placebos[code - 1] if placebos else None,
+            )
+            for code, variant in variants
+        )
+        if scores.denominator is None and not self.plan.experiment.propensity:
+            self.sensitivity |= {variant: causal.sensitivity(scores, code) for code, variant in variants}
+        return replace(modelled, comparability=comparability, giveaway=causal.giveaway(scores.design), placebo=name)
+
+    def _placebo(self, outcome: Outcome) -> tuple[str | None, tuple[Contrast, ...]]:
+        e, own = self.plan.experiment, self.rows.histories(outcome.parts[:1])
+        held_out = {e.placebo: self.numbers(e.placebo)} if e.placebo else own
+        for name, values in list(held_out.items())[:1]:
+            with suppress(Unestimable):
+                return name, self.design.placebo(values, list(held_out), e.estimand)
+        return None, ()
+
+    def responders(self, outcome: Outcome, code: int) -> tuple[causal.Heterogeneity, causal.EffectModel]:
+        cost = self.plan.experiment.cost if outcome is self.plan.outcomes[0] else 0.0
+        scores = self.scores(outcome, "aipw", self._compared(code))
+        lower = outcome.metric.direction == "decrease"
+        return causal.cate(scores, code, self.features.modifiers, cost=cost, lower_is_better=lower)
+
+
+def _attempt(blank: Fit, estimate: Callable[..., Contrast | causal.Instrumented], *arguments: Any) -> Fit:
+    try:
+        found = estimate(*arguments)
+    except Unestimable as reason:
+        return replace(blank, reason=str(reason))
+    if isinstance(found, Contrast):
+        return replace(blank, contrast=found)
+    return replace(blank, contrast=found.contrast, instrumented=found)

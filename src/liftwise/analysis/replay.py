@@ -1,0 +1,216 @@
+"""Replays a definition on history with no treatment: to size a test, and to check its error rate."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from math import ceil
+
+import numpy as np
+import sqlalchemy as sa
+
+from liftwise.analysis.measure import is_finite, outcome_blocks, with_units
+from liftwise.definitions.catalog import Definition
+from liftwise.definitions.dates import When
+from liftwise.definitions.errors import DefinitionError
+from liftwise.definitions.plan import Outcome, Plan, make_plan
+from liftwise.results.planning import ErrorRate, Replay, Sizing, Span
+from liftwise.stats.contrast import Contrast, Unestimable
+from liftwise.stats.cuped import adjust
+from liftwise.stats.inference import Look, correct, guarded, lift
+from liftwise.stats.moments import Moments
+from liftwise.stats.power import detectable, power
+from liftwise.warehouse.connection import Warehouse
+from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.moments import Grid, reduce
+from liftwise.warehouse.units import UnitTable
+
+BUCKETS = 4096
+USUAL_DAYS = 28
+WEEKS_TRIED = (1, 2, 4, 8)
+
+
+class History:
+    """A definition with its arms taken away, over its own dates if they have passed or else the latest."""
+
+    def __init__(self, definition: Definition, as_of: When, warehouse: Warehouse) -> None:
+        self.definition, self.warehouse, self.planned = definition, warehouse, make_plan(definition, as_of)
+        e, dates = self.planned.experiment, self.planned.dates
+        if e.design == "observational" or e.adoption or e.instruments or e.propensity:
+            raise DefinitionError("Only a randomised test can be replayed on random splits of history.")
+        weights = [weight for weight in self.planned.splits[-1].items() if weight[1]] or [
+            ("control", 1),
+            ("variant", 1),
+        ]
+        weights.sort(key=lambda arm: arm[0] != (e.control or "control"))
+        self.split = {arm: weight / sum(weight for _, weight in weights) for arm, weight in weights}
+        self.days = ceil((dates.end - dates.start) / timedelta(days=1)) if dates.start and dates.end else USUAL_DAYS
+        self.look = Look.last() if self.planned.timed and e.peeking == "anytime" else Look()
+
+    def plan(self, days: int | None = None) -> Plan:
+        e, dates = self.planned.experiment, self.planned.dates
+        changes: dict[str, object] = {
+            "variant": None,
+            "control": None,
+            "split": None,
+            "ramps": {},
+            "pool": {},
+        }
+        changes |= {
+            "treatment": None,
+            "cate": False,
+            "segments": (),
+            "method": None,
+            "design": "randomized",
+            "decision": None,
+        }
+        if self.planned.timed:
+            wait = max((total.window[1] for total in self.planned.totals if total.window), default=timedelta(0))
+            latest = dates.day(dates.horizon(max(source.lag for source in e.sources.values())) - wait)
+            length = timedelta(days=days or self.days)
+            first = min(dates.day(dates.start), latest - length) if dates.start else latest - length
+            # Without arms, rows before the start are ordinary history rather than earlier exposures.
+            moved = e.variant is None or dates.start is None or first != dates.day(dates.start)
+            changes |= {"start": first, "end": first + length - timedelta(days=1)}
+            changes |= {"pre_period_end": "start"} if moved else {}
+        return make_plan(replace(self.definition, experiment=e.model_copy(update=changes)), dates.as_of)
+
+    def moments(self, plan: Plan, buckets: int) -> tuple[dict[str, Moments], dict[str, str], int]:
+        """Each metric's moments by random bucket, why others have none, and the number of units."""
+
+        def read(units: UnitTable, errors: dict[str, str]) -> tuple[dict[str, Moments], dict[str, str], int]:
+            errors |= {o.name: "Quantiles cannot be replayed from moments." for o in plan.outcomes if o.is_quantile}
+            outcomes = [outcome for outcome in plan.outcomes if outcome.name not in errors]
+            adjusted = self.planned.experiment.method != "difference"
+            blocks = [block for block, _ in outcome_blocks(units, outcomes, adjusted=adjusted)]
+            bucket = units.draw_hash("replay") % buckets if buckets > 1 else sa.literal(0)
+            cluster = units.attribute(plan.experiment.cluster) if plan.experiment.cluster else None
+            grid = Grid(
+                units.table,
+                sa.case((units.arm.is_not(None), bucket)),
+                buckets,
+                sa.literal(0),
+                1,
+                cluster=cluster,
+            )
+            reduced, _ = reduce(self.warehouse, grid, blocks, "Moments by random bucket")
+            found = {outcome.name: each.overall for outcome, each in zip(outcomes, reduced, strict=True)}
+            errors |= {name: "It holds infinite values." for name, moments in found.items() if not is_finite(moments)}
+            entered = sum(count.units for count in units.survey.census.counts if count.left_out is None)
+            return {name: moments for name, moments in found.items() if name not in errors}, errors, entered
+
+        try:
+            return with_units(plan, self.warehouse, read)
+        except DataError as error:
+            if not plan.timed:
+                raise
+            raise DataError(
+                f"{error} The history read was {plan.experiment.start} to {plan.experiment.end}. To draw units from "
+                "another source, add --set assignment=SOURCE --set where=null."
+            ) from None
+
+    def primary_level(self) -> float:
+        e = self.planned.experiment
+        return e.alpha if e.correction == "none" else e.alpha / (len(e.primary) * (len(self.split) - 1))
+
+
+def replay(history: History, runs: int) -> Replay:
+    """Units fall into buckets by a hash, in one scan; each run deals whole buckets to the arms."""
+    plan, e = history.plan(), history.planned.experiment
+    moments, skipped, units = history.moments(plan, BUCKETS)
+    edges = np.cumsum(list(history.split.values()))[:-1] * BUCKETS
+    dealt = np.eye(len(history.split))[:, np.searchsorted(edges, np.arange(BUCKETS) + 0.5)]
+    random = np.random.default_rng(e.seed)
+    p_values = np.full((runs, len(moments), len(history.split) - 1), np.nan)
+    for run in range(runs):
+        membership = dealt[:, random.permutation(BUCKETS)]
+        for index, each in enumerate(moments.values()):
+            cells = adjust(each.merged(membership, axis=1), range(each.covariates))
+            for code in range(1, len(history.split)):
+                with suppress(Unestimable):
+                    contrast = guarded(cells.contrast(0, code), Look())
+                    p_values[run, index, code - 1] = Look().p_value(contrast.effect / contrast.se, contrast.df)
+    primary = np.nan_to_num(p_values[:, [name in e.primary for name in moments]], nan=1.0).reshape(runs, -1)
+    verdicts = [min(correct(row.tolist(), e.alpha, e.correction)[0], default=1) < e.alpha for row in primary]
+    rates = [ErrorRate.of(name, p_values[:, index].ravel(), e.alpha) for index, name in enumerate(moments)]
+    span = (
+        (plan.dates.day(plan.dates.start), plan.dates.last_day(plan.dates.end))
+        if plan.timed and plan.dates.start and plan.dates.end
+        else None
+    )
+    return Replay(plan.name, runs, e.alpha, units, history.split, span, float(np.mean(verdicts)), tuple(rates), skipped)
+
+
+def size(history: History, wanted: float) -> list[Sizing]:
+    """Returning units make neither the count nor the variance grow evenly, so several lengths are replayed."""
+    e = history.planned.experiment
+    if not e.mde:
+        raise DefinitionError("Give the smallest lift that matters: add 'mde: 3%', or --set mde=3%.")
+    critical = history.look.critical(history.primary_level(), float("inf"))
+    measured = {history.days: history.moments(history.plan(), 1)}
+    for days in (7 * weeks for weeks in WEEKS_TRIED if history.planned.timed and 7 * weeks != history.days):
+        with suppress(DataError):
+            measured[days] = history.moments(history.plan(days), 1)
+    shares = list(history.split.values())
+    unevenness = 1 / shares[0] + 1 / min(shares[1:])
+    primaries = [outcome for outcome in history.planned.outcomes if outcome.role == "primary"]
+
+    def span(days: int, outcome: Outcome) -> Span:
+        moments, errors, units = measured[days]
+        if outcome.name in errors:
+            raise Unestimable(errors[outcome.name])
+        cells, plain = (
+            adjust(moments[outcome.name], range(moments[outcome.name].covariates)),
+            adjust(moments[outcome.name]),
+        )
+        mean, variance = float(cells.value[0, 0]), float(cells.variance[0, 0]) * unevenness
+        if not variance > 0:
+            raise Unestimable("It does not vary in this history, so there is nothing to size.")
+        se = lift(Contrast(variance**0.5, variance, 1, mean), 0)[0]
+        removed = 1 - float(cells.variance[0, 0] / plain.variance[0, 0])
+        timed = history.planned.timed
+        return Span(
+            days if timed else None,
+            units,
+            mean,
+            removed,
+            detectable(se, critical, wanted),
+            power(e.mde or 0, se, critical),
+        )
+
+    return [_sizing(history, outcome, span, sorted(measured), wanted) for outcome in primaries]
+
+
+def _sizing(
+    history: History,
+    outcome: Outcome,
+    span: Callable[[int, Outcome], Span],
+    lengths: list[int],
+    wanted: float,
+) -> Sizing:
+    name, mde = history.planned.name, history.planned.experiment.mde or 0.0
+    try:
+        planned = span(history.days, outcome)
+    except Unestimable as reason:
+        return Sizing(name, outcome.name, mde, wanted, history.split, reason=str(reason))
+    spans = []
+    for days in lengths:
+        with suppress(Unestimable):
+            spans.append(span(days, outcome))
+    units = ceil(planned.units * (planned.detectable_lift / mde) ** 2)
+    return Sizing(
+        name, outcome.name, mde, wanted, history.split, units, _days_needed(spans, mde), planned, tuple(spans)
+    )
+
+
+def _days_needed(spans: list[Span], mde: float) -> int | None:
+    """Between replayed lengths, and past the last, the detectable lift follows a power of the length."""
+    points = np.log([(span.days, span.detectable_lift) for span in spans if span.days])
+    if len(points) < 2:
+        return None
+    enough = np.flatnonzero(points[:, 1] <= np.log(mde))
+    if len(enough) and enough[0] == 0:
+        return spans[0].days
+    (x0, y0), (x1, y1) = points[enough[0] - 1 : enough[0] + 1] if len(enough) else points[[0, -1]]
+    days = x1 + (np.log(mde) - y1) * (x1 - x0) / (y1 - y0) if y1 < y0 else np.inf
+    return ceil(np.exp(days)) if days < np.log(3650) else None

@@ -1,0 +1,35 @@
+"""The commands that make a project."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from liftwise.cli.analyse import run_all
+from liftwise.cli.shell import Root, app, open_project, say, working
+
+Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where. It is made if need be.")]
+
+
+@app.command()
+def demo(folder: Folder = None, root: Root = Path()) -> None:
+    """Write a simulated shop with known effects, and analyse it.
+
+    Without DIR it goes here if this folder is empty, and else into ./liftwise-demo.
+    """
+    from liftwise.demo import demo_folder, write_demo
+
+    target = root / folder if folder else demo_folder(root)
+    with working("Simulating the shop"):
+        write_demo(target)
+    say(f"The demo shop is in {target.resolve()}. Its data is simulated; each page states the true effect.")
+    run_all(open_project(target), [], [], {}, as_json=False).exit()
+
+
+@app.command()
+def init(folder: Folder = None, root: Root = Path()) -> None:
+    """Start an empty project, with schemas for editors. No definition is overwritten."""
+    from liftwise.definitions.scaffold import write_project
+
+    for path in write_project(root / (folder or "")):
+        say(f"Wrote {path}")

@@ -1,0 +1,1 @@
+"""YAML to validated, frozen models, and those to a plan with every name and date resolved."""

@@ -1,0 +1,179 @@
+"""Reads YAML so that every scalar stays as typed and remembers its line; validates it against a model."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from liftwise.definitions.errors import DefinitionError, WrongKey, suggest
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+MAX_DEPTH = 20
+
+Model = TypeVar("Model", bound=BaseModel)
+Document = dict[str, Any]
+
+
+class Text(str):
+    """A scalar that knows where it was written, however documents are later merged."""
+
+    place: str
+
+
+def placed(value: str, place: str) -> Text:
+    text = Text(value)
+    text.place = place
+    return text
+
+
+def read_document(path: Path, root: Path) -> Document:
+    shown = str(path.relative_to(root) if path.is_relative_to(root) else path)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise DefinitionError(f"{shown}: the file is over the limit of {MAX_BYTES:,} bytes. Split it.")
+        document = parse(path.read_bytes(), shown)
+    except OSError as error:
+        raise DefinitionError(f"{shown}: cannot be read: {error.strerror}.") from None
+    if not isinstance(document, dict | None):
+        raise DefinitionError(f"{shown}:1: expected lines of the form 'key: value'.")
+    return document or {}
+
+
+def parse(content: bytes | str, file: str) -> Any:
+    try:
+        node = YAML(typ="safe", pure=True).compose(content)
+    except MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line + 1
+        opened = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
+        fix = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else _SYNTAX_FIX
+        raise DefinitionError(f"{file}:{line}: not valid YAML: {error.problem}{opened}. {fix}") from None
+    except YAMLError:
+        raise DefinitionError(f"{file}: holds bytes that are not text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise DefinitionError(f"{file}: nested more than {MAX_DEPTH} deep.") from None
+    return None if node is None else _plain(node, file, count(), 0)
+
+
+_SYNTAX_FIX = "Check the indentation and brackets, and quote text that holds ': ' or starts with a symbol."
+
+
+def _plain(node: Node, file: str, seen: Iterator[int], depth: int) -> Any:
+    place = f"{file}:{node.start_mark.line + 1}"
+    if next(seen) > MAX_VALUES or depth > MAX_DEPTH:
+        raise DefinitionError(
+            f"{place}: with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values "
+            f"or {MAX_DEPTH} levels."
+        )
+    if isinstance(node, SequenceNode):
+        return [_plain(item, file, seen, depth + 1) for item in node.value]
+    if not isinstance(node, MappingNode):
+        return None if str(node.tag).endswith(":null") else placed(node.value, place)
+    inherited: Document = {}
+    own: Document = {}
+    for key_node, value_node in node.value:
+        where = f"{file}:{key_node.start_mark.line + 1}"
+        if not isinstance(key_node.value, str):
+            raise DefinitionError(f"{where}: a key must be a plain name. {_SYNTAX_FIX}")
+        value = _plain(value_node, file, seen, depth + 1)
+        bases = value if isinstance(value, list) else [value]
+        if key_node.value == "<<" and all(isinstance(base, dict) for base in bases):
+            for base in bases:
+                inherited = base | inherited
+        elif key_node.value in own:
+            first = locate(own, [key_node.value], file)
+            raise DefinitionError(f"{where}: '{key_node.value}' is repeated (first at {first}). Keep one.")
+        else:
+            own[placed(key_node.value, where)] = value
+    return overlay(inherited, own)
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Document:
+    """Like `base | top`, but a key that both have takes its place from `top`."""
+    return {key: value for key, value in base.items() if key not in top} | dict(top)
+
+
+def locate(document: Any, path: Sequence[str | int], fallback: str) -> str:
+    """The file and line of the deepest step of `path` that was written in a file."""
+    place = fallback
+    for step in path:
+        if isinstance(document, Mapping) and step in document:
+            place = getattr(next(key for key in document if key == step), "place", place)
+            document = document[step]
+        elif isinstance(document, list) and isinstance(step, int) and step < len(document):
+            document = document[step]
+            place = getattr(document, "place", place)
+    return place
+
+
+def explain(fault: WrongKey, document: Document, file: str) -> str:
+    keys = ".".join(step for step in fault.path if isinstance(step, str))
+    return f"{locate(document, fault.path, file)}: {keys + ': ' if keys else ''}{fault}"
+
+
+def validate(model: type[Model], document: Document, file: str) -> Model:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        details = error.errors(include_url=False)
+        # A misspelt key explains a missing one.
+        misspelt = {detail["loc"][:-1] for detail in details if detail["type"] == "extra_forbidden"}
+        faults = [
+            _fault(model, detail)
+            for detail in details
+            if not (detail["type"] == "missing" and detail["loc"][:-1] in misspelt)
+        ]
+        lines = dict.fromkeys(explain(fault, document, file) for fault in faults)
+        raise DefinitionError("\n".join(lines)) from None
+
+
+def _fault(model: type[BaseModel], detail: ErrorDetails) -> WrongKey:
+    path = tuple(step for step in detail["loc"] if step != "[key]")
+    cause = detail.get("ctx", {}).get("error")
+    if cause is not None:
+        return WrongKey(str(cause), *path, *getattr(cause, "path", ()))
+    given = detail["input"]
+    match detail["type"]:
+        case "extra_forbidden":
+            message = f"unknown key. {suggest(str(path[-1]), _keys_at(model, path[:-1]), shown=60)}"
+        case "missing":
+            message = "this key is required. Add it."
+        case "literal_error":
+            choices = re.findall(r"'(.*?)'", detail["ctx"]["expected"])
+            message = f"'{given}' is not allowed. {suggest(str(given), choices)}"
+        case "dict_type" | "model_type":
+            message = "expected keys and values, such as {name: value}."
+        case _:
+            seen = f", not '{given}'" if isinstance(given, str | int | float) else ""
+            message = f"{detail['msg'].replace('Input should be', 'expected')}{seen}."
+    return WrongKey(message, *path)
+
+
+def _keys_at(annotation: Any, path: Sequence[str | int]) -> list[str]:
+    """The keys of the model that `path` leads to."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        return _keys_at(fields[str(path[0])].annotation, path[1:]) if path else list(fields)
+    inner = path[1:] if get_origin(annotation) in (dict, tuple) else path
+    return [key for argument in get_args(annotation) for key in _keys_at(argument, inner)]
+
+
+def expand_environment(text: str) -> str:
+    """Fills in `${NAME}` and `${NAME:-default}`. Call it at the moment of use: the result may be secret."""
+
+    def value(match: re.Match[str]) -> str:
+        found = os.environ.get(match[1]) or match[2]
+        if found is None:
+            raise DefinitionError(
+                f"The environment variable {match[1]} is not set. Export it, or give a default: ${{{match[1]}:-value}}."
+            )
+        return found
+
+    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)

@@ -1,0 +1,58 @@
+"""The files of an empty project."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from liftwise.definitions.models import Experiment, Settings, Shared
+
+_FILES = {
+    "liftwise.yaml": """\
+# yaml-language-server: $schema=schemas/liftwise.json
+# With no warehouse, sources are files, read by an in-memory DuckDB.
+# warehouse: ${WAREHOUSE_URL}
+timezone: UTC
+""",
+    "warehouse/metrics.yaml": """\
+# yaml-language-server: $schema=../schemas/warehouse.json
+# Sources and metrics that all experiments share.
+sources:
+  # exposures: {table: analytics.exposures, unit: user_id, time: exposed_at}
+  # orders: {table: analytics.orders, unit: user_id, time: ordered_at}
+metrics:
+  # revenue: {source: orders, agg: sum, expr: amount, format: currency}
+""",
+    "experiments/example.yaml.sample": """\
+# yaml-language-server: $schema=../schemas/experiment.json
+# Copy this to NAME.yaml, and run: liftwise run NAME
+assignment: {file: data/test.csv}  # one row a unit
+variant: arm
+control: control
+primary: [spend]
+covariates: [spend_last_month]
+""",
+    ".gitignore": ".liftwise/\nreports/site/\n",
+}
+
+
+def schemas() -> dict[str, dict[str, Any]]:
+    experiment = Experiment.model_json_schema()
+    assignment = experiment["properties"]["assignment"]
+    assignment["anyOf"] = [{"type": assignment.pop("type")}, {"$ref": "#/$defs/Source"}]
+    del experiment["required"]  # They may come from the project's defaults.
+    return {
+        "liftwise": Settings.model_json_schema(),
+        "warehouse": Shared.model_json_schema(),
+        "experiment": experiment,
+    }
+
+
+def write_project(root: Path) -> list[Path]:
+    """Schemas are always rewritten, to match this release."""
+    files = {name: text for name, text in _FILES.items() if not (root / name).exists()}
+    files |= {f"schemas/{name}.json": json.dumps(schema, indent=1) + "\n" for name, schema in schemas().items()}
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+    (root / "reports").mkdir(exist_ok=True)
+    return [root / name for name in files]

@@ -1,0 +1,154 @@
+"""The kinds of value that definitions hold, as people type them."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "w": 604800}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(w|weeks?|d|days?|h|hours?|m|min|minutes?|s|seconds?)", re.I)
+_TRUTHS = {"true": 1, "yes": 1, "on": 1, "t": 1, "y": 1, "false": 0, "no": 0, "off": 0, "f": 0, "n": 0}
+_LONGEST = timedelta(days=3660)
+
+
+def as_label(value: Any) -> str:
+    if value is None or isinstance(value, dict | list | tuple | set):
+        raise ValueError("expected one name or piece of text.")
+    text = str(value)
+    return text.lower() if text in ("True", "False") and not isinstance(value, str) else text
+
+
+def label_value(label: str) -> Decimal | None:
+    """What a label means against a numeric or boolean column: `1.0`, `01`, `yes` and `true` are all 1."""
+    try:
+        value = Decimal(_TRUTHS.get(label.strip().lower(), label))
+    except InvalidOperation:
+        return None
+    return value if value.is_finite() else None
+
+
+def as_moment(value: Any) -> date | datetime:
+    moment = value if isinstance(value, date) else None
+    for kind in (date, datetime):
+        with suppress(ValueError):
+            moment = moment or kind.fromisoformat(str(value).strip())
+    if moment is None or not 1900 <= moment.year <= 2200:
+        raise ValueError(f"'{value}' is not a date. Write 2026-03-02, or 2026-03-02T09:00 for an instant.")
+    return moment
+
+
+def _as_duration(value: Any) -> timedelta:
+    text = "0d" if str(value) == "0" else str(value).strip()
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif match := _DURATION.fullmatch(text):
+        seconds = float(match[1]) * _SECONDS[match[2][0].lower()]
+    else:
+        raise ValueError(f"'{value}' is not a length of time. Give a unit, as in 7d, 12h or 2w.")
+    if not 0 <= seconds <= _LONGEST.total_seconds():
+        raise ValueError(f"'{value}' is not between zero and ten years.")
+    return timedelta(seconds=round(seconds))
+
+
+def duration_text(span: timedelta) -> str:
+    seconds = round(span.total_seconds())
+    return next(f"{seconds // size}{unit}" for unit, size in _SECONDS.items() if seconds % size == 0)
+
+
+def _as_share(value: Any) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise ValueError(f"'{value}' is not a percentage. Write 2% or 0.02.") from None
+    if share >= 1 and not text.endswith("%"):
+        raise ValueError(f"'{value}' would mean {share:.0%}. Write {text}% if you meant percent.")
+    if not 0 <= share < float("inf"):
+        raise ValueError(f"'{value}' is not a size. Write a positive one, such as 2%.")
+    return share
+
+
+def _as_window(value: Any) -> tuple[timedelta, timedelta]:
+    ends = value if isinstance(value, list | tuple) else [0, value]
+    if len(ends) != 2 or _as_duration(ends[0]) >= _as_duration(ends[1]):
+        raise ValueError("expected a length (7d) or [from, to] with from before to ([7d, 14d]).")
+    return _as_duration(ends[0]), _as_duration(ends[1])
+
+
+def _as_names(value: Any) -> tuple[str, ...]:
+    many = hasattr(value, "__iter__") and not isinstance(value, str | dict)
+    names = tuple(as_label(item) for item in (value if many else [value]))
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"'{repeated[0]}' is listed twice. Keep one.")
+    return names
+
+
+def _as_switch_or_names(value: Any) -> bool | tuple[str, ...]:
+    meaning = label_value(str(value))
+    return _as_names(value) if meaning is None else bool(meaning)
+
+
+def _as_ids(value: Any) -> str | dict[str, str]:
+    if isinstance(value, dict) and value:
+        return {as_label(kind): as_label(column) for kind, column in value.items()}
+    return as_label(value)
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"'{name}' is not a time zone. Use a name such as UTC or Europe/Berlin.") from None
+    return name
+
+
+def _some_weight(split: dict[str, float]) -> dict[str, float]:
+    if len(split) < 2 or not any(split.values()):
+        raise ValueError("a split gives the shares of two or more arms, as in {control: 50, variant: 50}.")
+    return split
+
+
+def _typed(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types)})
+
+
+def _written(write: Callable[[Any], Any]) -> PlainSerializer:
+    return PlainSerializer(write, when_used="json")
+
+
+Label = Annotated[str, BeforeValidator(as_label), _typed("string", "number", "boolean")]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), _typed("array", "string")]
+Ids = Annotated[str | dict[str, str], BeforeValidator(_as_ids)]
+SwitchOrNames = Annotated[
+    bool | tuple[str, ...], BeforeValidator(_as_switch_or_names), _typed("boolean", "array", "string")
+]
+Moment = Annotated[
+    date | datetime, PlainValidator(as_moment), _written(lambda moment: moment.isoformat()), _typed("string")
+]
+Duration = Annotated[timedelta, PlainValidator(_as_duration), _written(duration_text), _typed("string")]
+Window = Annotated[
+    tuple[timedelta, timedelta],
+    PlainValidator(_as_window),
+    _written(lambda window: [duration_text(end) for end in window]),
+    _typed("string", "array"),
+]
+Share = Annotated[
+    float,
+    PlainValidator(_as_share),
+    _written(lambda share: f"{share * 100:.12g}%"),
+    _typed("string", "number"),
+]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+Weight = Annotated[
+    float,
+    Field(ge=0, allow_inf_nan=False),
+    BeforeValidator(lambda weight: str(weight).strip().removesuffix("%")),
+    _typed("number", "string"),
+]
+Split = Annotated[dict[Label, Weight], AfterValidator(_some_weight)]
+Zone = Annotated[str, AfterValidator(_known_zone)]

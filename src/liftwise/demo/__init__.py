@@ -1,0 +1,48 @@
+"""The demo shop: its definitions, and its simulated warehouse."""
+
+import shutil
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from liftwise.definitions.catalog import yaml_files
+from liftwise.definitions.errors import DefinitionError
+from liftwise.demo.simulation import simulate
+
+_MARK = "# The demo shop"
+
+
+def _definitions() -> Path:
+    """Packed beside this file in a wheel; in a checkout, the repository's root."""
+    packed = Path(__file__).parent / "shop"
+    return packed if packed.is_dir() else Path(__file__).parents[3]
+
+
+def _is_demo(folder: Path) -> bool:
+    settings = folder / "liftwise.yaml"
+    return settings.is_file() and settings.read_bytes().startswith(_MARK.encode())
+
+
+def demo_folder(here: Path) -> Path:
+    is_empty = not any(not path.name.startswith(".") for path in here.glob("*"))
+    return here if is_empty or _is_demo(here) else here / "liftwise-demo"
+
+
+def write_demo(folder: Path) -> None:
+    """Definitions that are already there are kept as they are."""
+    own = [*folder.glob("liftwise.y*ml"), *yaml_files(folder / "experiments"), *folder.glob("warehouse/*")]
+    if own and not _is_demo(folder):
+        raise DefinitionError(f"{folder} already holds a project. Give the demo a folder of its own.")
+    origin = _definitions()
+    shared = [path for part in ("experiments", "warehouse", "reports") for path in yaml_files(origin / part)]
+    for path in [origin / "liftwise.yaml", *shared]:
+        if not (copy := folder / path.relative_to(origin)).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+    partial = folder / "warehouse" / "shop.duckdb.partial"
+    partial.unlink(missing_ok=True)
+    with duckdb.connect(partial) as database:
+        for name, columns in simulate().tables.items():
+            database.from_arrow(pa.table(columns)).create(name)
+    partial.replace(partial.with_suffix(""))

@@ -1,0 +1,117 @@
+"""A result in an analyst's hands: as a table, a page, JSON, predictions and weights."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
+from html import escape
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+import pyarrow as pa
+
+from liftwise.analysis.conclude import conclude, new_run_id
+from liftwise.analysis.measure import measure, unit_weights
+from liftwise.analysis.models import Models
+from liftwise.definitions.errors import DefinitionError, suggest
+from liftwise.definitions.plan import Plan
+from liftwise.definitions.values import as_label
+from liftwise.reports.pages import readout_page, write_whole
+from liftwise.results.evidence import Evidence
+from liftwise.results.result import Check, Result, Verdict
+from liftwise.warehouse.connection import Warehouse
+from liftwise.warehouse.errors import DataError
+
+Connect = Callable[[], AbstractContextManager[Warehouse]]
+_FIGURES = [
+    "control_mean",
+    "variant_mean",
+    "estimate",
+    "se",
+    "ci_low",
+    "ci_high",
+    "p_value",
+    "lift",
+    "lift_low",
+    "lift_high",
+]
+
+
+@dataclass(frozen=True, repr=False)
+class Readout:
+    result: Result
+    plan: Plan
+    evidence: Evidence
+    connect: Connect
+    templates: Path | None = None
+    models: Models = field(default_factory=Models)
+    index: "pd.Index[Any] | None" = None
+    """Of the DataFrame that was analysed, if its rows were the units."""
+
+    @classmethod
+    def of(cls, plan: Plan, connect: Connect, templates: Path | None = None) -> Self:
+        with connect() as warehouse:
+            evidence, models = measure(plan, warehouse)
+        return cls(conclude(plan, evidence, new_run_id()), plan, evidence, connect, templates, models)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.result.verdict
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return self.result.checks
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """One row for each metric, method, variant and segment level."""
+        return pd.DataFrame(map(asdict, self.result.effects)).astype(dict.fromkeys(_FIGURES, float))
+
+    @property
+    def weights(self) -> "pd.Series[float]":
+        """Each unit's weight, averaging 1 in each arm, that makes the arms alike. Indexed by unit id, or like
+        the DataFrame analysed, where a row that was left out has NaN."""
+        if self.models.weights:
+            weights = self.models.weights()
+        else:
+            with self.connect() as warehouse:
+                weights = unit_weights(self.plan, warehouse, self.evidence)
+        if self.index is not None:
+            return weights.reindex(range(len(self.index))).set_axis(self.index)
+        return weights if self.plan.assignment.unit else weights.reset_index(drop=True)
+
+    def cate(self, units: Any, metric: str | None = None, variant: Any = None) -> "pd.Series[float]":
+        """Each row's predicted effect. `units` has the features, named as in `Project.units`."""
+        responses = self.result.responses
+        if not responses or self.models.features is None:
+            raise DefinitionError("No model of who responds was fitted. Run it with cate=True, or 'cate: true'.")
+        key = metric or responses[0].metric, responses[0].variant if variant is None else as_label(variant)
+        for given, known in zip(
+            key, zip(*((each.metric, each.variant) for each in responses), strict=True), strict=True
+        ):
+            if given not in known:
+                raise DefinitionError(f"There is no model for '{given}'. {suggest(given, dict.fromkeys(known))}")
+        if key not in self.models.effects:
+            raise DataError(next(str(each.reason) for each in responses if (each.metric, each.variant) == key))
+        frame = units if isinstance(units, pd.DataFrame) else pa.table(units).to_pandas()
+        model = self.models.effects[key]
+        return pd.Series(model.predict(self.models.features.read(frame, model.features)), frame.index, name="effect")
+
+    def to_json(self) -> str:
+        return self.result.to_json()
+
+    def to_html(self, path: str | Path | None = None) -> str:
+        """The page; with a path, it is also written there."""
+        page = readout_page(self.result, self.templates)
+        if path is not None:
+            write_whole(Path(path), page)
+        return page
+
+    def __repr__(self) -> str:
+        from liftwise.reports.terminal import as_text, readout_view
+
+        return as_text(readout_view(self.result))
+
+    def _repr_html_(self) -> str:
+        page = escape(self.to_html())
+        return f'<iframe sandbox title="Readout" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'

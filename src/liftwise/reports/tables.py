@@ -1,0 +1,21 @@
+"""Tables for the terminal, in which users' text stays text."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Neither markup nor escape sequences."""
+    return Text("".join(character if character.isprintable() else " " for character in str(text)), style)
+
+
+def plain_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(plain(column), overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return table

@@ -1,0 +1,1 @@
+"""`Evidence` (small aggregates) and `Result` (effects, checks, verdict): frozen and serialisable."""

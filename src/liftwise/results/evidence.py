@@ -1,0 +1,145 @@
+"""What was measured. It holds no unit's data, and is enough to conclude again with other settings."""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime
+
+from liftwise.stats.causal import Balance, Giveaway, Heterogeneity, Instrumented, Overlap, Sensitivity
+from liftwise.stats.contrast import Contrast, Floats
+from liftwise.stats.cuped import Cells
+from liftwise.stats.moments import Moments
+
+
+@dataclass(frozen=True)
+class Headcount:
+    units: Floats
+    draws: Floats
+    """Independent assignments: units, or clusters where arms were assigned by cluster."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    levels: tuple[str, ...]
+    counts: Headcount
+    """By (level, phase, arm)."""
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    arms: tuple[str, ...]
+    control: str
+    first_day: date
+    assigned: Headcount
+    """By (day of assignment, phase, arm); with a trigger, whether or not they reached it."""
+    entered: Headcount
+    """By (day of entry, phase, arm): the units that are analysed."""
+    left_out: dict[str, Headcount]
+    """By reason, then (phase, arm)."""
+    unknown_arms: dict[str, int]
+    without_id_or_time: int
+    in_several_arms: int
+    treated_earlier: int
+    last_entry: datetime
+    clusters: int | None
+    mixed_clusters: int
+    assigned_by_cluster: bool
+    stops: dict[int, datetime]
+    segments: dict[str, Segment]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A source of events, over the dates read."""
+
+    rows: int
+    unjoined: int
+    newest: datetime | None
+    daily: bool
+
+
+@dataclass(frozen=True)
+class Timeline:
+    first_day: date
+    cumulative: Moments
+    """By (day, phase, arm). The one covariate is the metric's own history."""
+    by_age: Moments
+    """By (days since entry, phase, arm)."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One metric. Grids are (phase, arm) overall, and (level, phase, arm) for a segment."""
+
+    overall: Moments
+    segments: dict[str, Moments] = field(default_factory=dict)
+    covariates: tuple[tuple[str, bool], ...] = ()
+    """For each covariate: the metric or attribute it comes from, and whether only `covariates` put it here."""
+    peak: float = 0.0
+    presence: Moments | None = None
+    """Whether a unit has a value, among those whose window has closed; None where all have."""
+    cap: float | None = None
+    daily: bool = False
+    quantiles: dict[str, tuple[Cells, ...]] = field(default_factory=dict)
+    """By segment, with "" for the whole; its arms are already pooled."""
+    timeline: Timeline | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One estimate from a model, or why there is none."""
+
+    metric: str
+    method: str
+    variant: str
+    segment: str | None
+    level: str | None
+    control_units: int | None
+    variant_units: int
+    contrast: Contrast | None
+    reason: str | None = None
+    instrumented: Instrumented | None = None
+
+
+@dataclass(frozen=True)
+class Comparability:
+    """Of one variant with the control, in a cohort."""
+
+    variant: str
+    overlap: Overlap
+    balance: tuple[Balance, ...]
+    placebo: Contrast | None
+
+
+@dataclass(frozen=True)
+class Responders:
+    metric: str
+    variant: str
+    found: Heterogeneity | None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """What came from the rows."""
+
+    units: int
+    sampled: bool
+    features: tuple[str, ...]
+    fits: tuple[Fit, ...] = ()
+    comparability: tuple[Comparability, ...] = ()
+    giveaway: Giveaway | None = None
+    placebo: str | None = None
+    sensitivity: dict[str, Sensitivity] = field(default_factory=dict)
+    """By variant, for the first primary metric."""
+    responders: tuple[Responders, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    enrolment: Enrolment
+    metrics: dict[str, Measured]
+    errors: dict[str, str] = field(default_factory=dict)
+    """By metric: why it could not be measured."""
+    feeds: dict[str, Feed] = field(default_factory=dict)
+    models: Modelled | None = None
+    sql: tuple[tuple[str, str], ...] = ()
+    """(purpose, statement), in the order run."""

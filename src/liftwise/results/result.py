@@ -1,0 +1,234 @@
+"""What was concluded: everything that a page, the terminal or the JSON shows."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import date, datetime
+from typing import Any, Literal
+
+from liftwise.results.evidence import Comparability
+
+JSON_FORMAT = 1
+
+Status = Literal["pass", "warn", "fail"]
+Standing = Literal["win", "loss", "unclear", "cleared", "not_ruled_out", "breached"]
+VerdictStatus = Literal["invalid", "review", "ship", "dont_ship", "keep_running", "no_effect"]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One row of the long table. What cannot be computed is None, and `reason` says why."""
+
+    metric: str
+    variant: str
+    method: str
+    headline: bool
+    segment: str | None = None
+    level: str | None = None
+    control_units: int | None = None
+    variant_units: int | None = None
+    control_mean: float | None = None
+    variant_mean: float | None = None
+    estimate: float | None = None
+    se: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_value: float | None = None
+    """Allows for peeking and multiplicity, as the interval does: compare it with alpha."""
+    lift: float | None = None
+    lift_low: float | None = None
+    lift_high: float | None = None
+    reason: str | None = None
+    role: str = "primary"
+    standing: Standing | None = None
+
+    @property
+    def absolute(self) -> "Estimate | None":
+        return None if self.estimate is None else Estimate(self.estimate, self.ci_low, self.ci_high)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    message: str
+    p_value: float | None = None
+    waived: str | None = None
+
+    @property
+    def invalidates(self) -> bool:
+        return self.status == "fail" and self.waived is None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: VerdictStatus
+    variant: str | None
+    text: str
+    rule: str = ""
+    """The rule that fired."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class MetricInfo:
+    label: str
+    role: str
+    direction: str
+    format: str
+    currency: str = "$"
+    description: str | None = None
+    margin: float | None = None
+    cap: float | None = None
+    variance_removed: float | None = None
+    final: bool = True
+    """Whether this is the fixed test, rather than a step of the confidence sequence."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    first_day: date
+    last_day: date
+    """The last day read."""
+    planned_last_day: date | None
+    finish: date | None
+    """The day on which the last test can be read, once windows have closed and late rows arrived."""
+    finished: bool
+    share_done: float | None
+    projected_units: int
+    detectable_lift: float | None
+    """What the first primary metric should be able to show at the finish, with 80% power."""
+
+
+@dataclass(frozen=True)
+class Impact:
+    """A primary effect added up over the units that it is the effect on."""
+
+    metric: str
+    variant: str
+    units: int
+    total: Estimate
+    diluted: Estimate | None
+    """With a trigger: the effect for each unit assigned, whether or not it reached the trigger."""
+
+
+@dataclass(frozen=True)
+class Course:
+    """The absolute effect over time."""
+
+    metric: str
+    variant: str
+    cumulative: tuple[tuple[date, Estimate], ...]
+    by_age: tuple[tuple[int, Estimate], ...]
+
+
+@dataclass(frozen=True)
+class SegmentTest:
+    metric: str
+    variant: str
+    segment: str
+    p_value: float | None
+    differs: bool
+
+
+@dataclass(frozen=True)
+class Response:
+    """Who responds to one variant, on one metric. Everything is held out."""
+
+    metric: str
+    variant: str
+    reason: str | None = None
+    p_value: float | None = None
+    differs: bool = False
+    groups: tuple[Estimate, ...] = ()
+    curve: tuple[tuple[float, Estimate], ...] = ()
+    rate: Estimate | None = None
+    qini: Estimate | None = None
+    projection: tuple[tuple[str, Estimate], ...] = ()
+    importance: tuple[tuple[str, float], ...] = ()
+    rule: str | None = None
+    rule_share: float | None = None
+    rule_over_nobody: Estimate | None = None
+    rule_over_everybody: Estimate | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """The design of an analysis that rests on assumptions, for the page to put before the estimate."""
+
+    question: str
+    assumptions: tuple[str, ...]
+    adjusted_for: tuple[str, ...]
+    comparability: tuple[Comparability, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    experiment: str
+    run: str
+    as_of: datetime
+    version: str
+    definition: dict[str, Any]
+    verdict: Verdict
+    randomized: bool = True
+    method: str = ""
+    alpha: float = 0.05
+    control: str | None = None
+    units: dict[str, int] = field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    metrics: dict[str, MetricInfo] = field(default_factory=dict)
+    errors: tuple[str, ...] = ()
+    """What could not be computed at all."""
+    progress: Progress | None = None
+    impacts: tuple[Impact, ...] = ()
+    courses: tuple[Course, ...] = ()
+    segment_tests: tuple[SegmentTest, ...] = ()
+    responses: tuple[Response, ...] = ()
+    study: Study | None = None
+    entered: dict[str, tuple[tuple[date, int], ...]] = field(default_factory=dict)
+    """By arm: the units that entered on each day."""
+    left_out: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By reason, then arm."""
+    methods: tuple[str, ...] = ()
+    """How the numbers were made, in words."""
+    sql: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def title(self) -> str:
+        return str(self.definition.get("title") or self.experiment)
+
+    @property
+    def headlines(self) -> list[Effect]:
+        return [effect for effect in self.effects if effect.headline and effect.segment is None]
+
+    def to_json(self) -> str:
+        """The public format, on one line."""
+        listed = ("checks", "effects", "impacts", "courses", "segment_tests", "responses")
+        public = {
+            "format": JSON_FORMAT,
+            "experiment": self.experiment,
+            "run": self.run,
+            "as_of": self.as_of.isoformat().replace("+00:00", "Z"),
+            "control": self.control,
+            "units": self.units,
+            "verdict": asdict(self.verdict),
+            **{name: [asdict(each) for each in getattr(self, name)] for name in listed},
+            "metrics": {name: asdict(info) for name, info in self.metrics.items()},
+            "progress": self.progress and asdict(self.progress),
+            "left_out": self.left_out,
+            "errors": self.errors,
+        }
+        return json.dumps(public, allow_nan=False, default=date.isoformat)
+
+
+def failure_json(experiment: str, message: str) -> str:
+    """The line of an experiment that could not be run at all."""
+    verdict = asdict(Verdict("invalid", None, message, "It could not be computed."))
+    empty: dict[str, Any] = {"run": None, "as_of": None, "units": {}, "verdict": verdict, "checks": [], "effects": []}
+    return json.dumps({"format": JSON_FORMAT, "experiment": experiment, **empty, "errors": [message]})

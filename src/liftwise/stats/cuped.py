@@ -1,0 +1,152 @@
+"""Differences in means with CUPED, stratified by phase. With no covariates it is Welch's test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from liftwise.stats.contrast import Contrast, Floats, Unestimable
+from liftwise.stats.moments import Moments
+
+ROWS_PER_COVARIATE = 10
+
+
+@dataclass(frozen=True)
+class Cells:
+    """An estimate for each (phase, arm), independent of the others; NaN where there is none."""
+
+    value: Floats
+    variance: Floats
+    df: Floats
+    rows: Floats
+    units: Floats
+
+    def _weights(self, arms: list[int], usable: Floats) -> Floats:
+        """Phases count by n·p(1 - p), if both arms have an estimate in them."""
+        rows = self.rows[:, arms]
+        weights = rows.prod(axis=1) / np.maximum(rows.sum(axis=1), 1) * np.isfinite(usable[:, arms]).all(axis=1)
+        return np.asarray(weights / weights.sum() if weights.any() else weights)
+
+    def means(self, control: int, variant: int) -> list[float | None]:
+        """What can still be shown when there is no contrast."""
+        shared = self._weights([control, variant], self.value)
+        means: list[float | None] = []
+        for arm in (control, variant):
+            weights = shared if shared.any() else self.units[:, arm] * np.isfinite(self.value[:, arm])
+            value = np.nan_to_num(self.value[:, arm])
+            means.append(float(np.average(value, weights=weights)) if weights.any() else None)
+        return means
+
+    def contrast(self, control: int, variant: int) -> Contrast:
+        arms = [control, variant]
+        weights = self._weights(arms, self.variance + self.value)
+        if not weights.any():
+            raise Unestimable(self._shortfall(arms))
+        used = weights > 0
+        parts = weights[used, None] ** 2 * self.variance[used][:, arms]
+        spread = (parts**2 / self.df[used][:, arms]).sum()
+        df = parts.sum() ** 2 / spread if spread > 0 else self.df[used][:, arms].sum()
+        return self._joint(weights[used] @ self.value[used][:, arms], np.diag(parts.sum(axis=0)), df, weights, arms)
+
+    def _joint(self, means: Floats, cov: Floats, df: float, weights: Floats, arms: list[int]) -> Contrast:
+        return Contrast.between(means, cov, df)
+
+    def _shortfall(self, arms: list[int]) -> str:
+        control, variant = self.rows[:, arms].sum(axis=0)
+        kind = "units" if (self.rows == self.units).all() else "clusters"
+        seen = f"{control:,.0f} {kind} count in the control and {variant:,.0f} in the variant"
+        if not (self.rows[:, arms] > 1).all(axis=1).any():
+            return f"{seen}; an interval needs two of each, entering in the same phase."
+        if np.isnan(self.value[:, arms]).any(axis=1).all():
+            return "The denominator is zero in one arm, so the ratio has no value there."
+        return f"{seen}: too few for an interval on this quantile. Wait for more, or use one nearer the median."
+
+
+@dataclass(frozen=True)
+class Adjusted(Cells):
+    """Cells after CUPED, with what they share: the slopes, and each phase's covariate means."""
+
+    covariates: tuple[int, ...]
+    shared_variance: Floats
+    """For each phase: from not knowing its covariates' true means. It cancels in a difference."""
+    imbalance: Floats
+    """Each cell's covariate means less its phase's, scaled so that the slopes' errors are independent N(0, 1)."""
+    row_squares: Floats
+    """Σ residual² for each cell, with rows scaled to the mean size."""
+    row_spread: Floats
+    """Σ deviation² and Σ deviation³ of the plain outcome, likewise."""
+
+    def _joint(self, means: Floats, cov: Floats, df: float, weights: Floats, arms: list[int]) -> Contrast:
+        imbalance = np.einsum("p,pak->ak", weights, self.imbalance[:, arms])
+        plain = Contrast.between(means, cov + imbalance @ imbalance.T, df)
+        used = weights > 0
+        weights, rows = weights[used], self.rows[used][:, arms]
+        pooled = self.row_squares[used][:, arms].sum(axis=1) / (rows.sum(axis=1) - 2)
+        second, third = (self.row_spread[used][:, arms].sum(axis=1) / rows.sum(axis=1)[:, None]).T
+        scale = (weights**2 * second * (1 / rows).sum(axis=1)).sum() ** 1.5
+        cumulant = (weights**3 * third * (rows[:, 1] ** -2 - rows[:, 0] ** -2)).sum()
+        return Contrast(
+            effect=plain.effect,
+            variance=plain.variance,
+            df=plain.df,
+            baseline=plain.baseline,
+            baseline_variance=plain.baseline_variance + float(weights**2 @ self.shared_variance[used]),
+            covariance=plain.covariance,
+            null_variance=float((weights**2 * pooled * (1 / rows).sum(axis=1)).sum()),
+            skew=float(cumulant / scale) if scale > 0 else 0.0,
+        )
+
+
+def adjust(moments: Moments, covariates: Sequence[int] = ()) -> Adjusted:
+    """`moments` is a grid of (phase, arm). `covariates` come best first: the later ones go if rows are few.
+
+    One slope vector is fitted on the within-cell moments of all arms; each cell keeps its own residuals.
+    """
+    first = 2 + moments.is_ratio
+    finite = [k for k in covariates if np.isfinite(moments.squares[..., first + k, first + k]).all()]
+    spread = moments.linearized(finite)
+    freedom = float(np.maximum(moments.rows - 1, 0).sum())
+    pooled = spread.scatter.sum(axis=(0, 1))
+    rounding = spread.rounding.sum(axis=(0, 1))
+    kept, whiten = _independent(pooled[1:, 1:], rounding[1:], int(freedom // ROWS_PER_COVARIATE))
+    slopes = whiten.T @ (whiten @ pooled[1:, 0])
+    residual = np.concatenate([[1.0], -slopes])
+    squares = spread.scatter @ residual @ residual
+    squares = np.where(squares > spread.rounding[..., 0], squares, 0.0) * freedom / max(freedom - len(kept), 1)
+
+    units = np.maximum(moments.units, 1)
+    phase_units = units.sum(axis=1, keepdims=True)
+    overall = (spread.covariate_means * moments.units[..., None]).sum(axis=1, keepdims=True)
+    gaps = spread.covariate_means - overall / np.maximum(moments.units.sum(axis=1), 1)[:, None, None]
+    unbias, df = moments.small_sample()
+    size = units / np.maximum(moments.rows, 1)
+    return Adjusted(
+        value=spread.value - gaps @ slopes,
+        variance=unbias * squares / units**2,
+        df=df * (1 - len(kept) / max(freedom, 1)),
+        rows=moments.rows,
+        units=moments.units,
+        covariates=tuple(finite[k] for k in kept),
+        shared_variance=(spread.scatter[..., 1:, 1:] @ slopes @ slopes / phase_units**2).sum(axis=1),
+        imbalance=gaps @ whiten.T * np.sqrt(squares.sum() / max(freedom, 1)),
+        row_squares=squares / size**2,
+        row_spread=np.stack([np.maximum(spread.scatter[..., 0, 0], 0) / size**2, spread.third / size**3], -1),
+    )
+
+
+def _independent(scatter: Floats, rounding: Floats, most: int) -> tuple[list[int], Floats]:
+    """The first `most` columns that are neither constant nor collinear with earlier ones, and the matrix
+    whose rows are an orthonormal basis of them."""
+    kept: list[int] = []
+    basis = np.zeros((0, len(scatter)))
+    for column in range(len(scatter)):
+        if len(kept) == most:
+            break
+        overlap = basis @ scatter[:, column]
+        fresh = scatter[column, column] - overlap @ overlap
+        if fresh > max(1e-9 * scatter[column, column], rounding[column]):
+            direction = -overlap @ basis
+            direction[column] += 1
+            basis = np.vstack([basis, direction / np.sqrt(fresh)])
+            kept.append(column)
+    return kept, basis

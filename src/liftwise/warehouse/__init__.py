@@ -1,0 +1,1 @@
+"""Turns a plan into SQLAlchemy Core statements and runs them."""

@@ -1,0 +1,223 @@
+"""Counts who entered, and learns what the later statements must know of them. It reads no metric's events."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from math import isfinite
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from liftwise.warehouse.arms import Arms, match_arms, too_many_arms
+from liftwise.warehouse.assignment import Assignment
+from liftwise.warehouse.clock import from_micros
+from liftwise.warehouse.enrolment import NO_ID, NO_TIME, NOT_TRIGGERED, enrol
+from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.sources import Sources
+
+_MOST_ROWS = 200_000
+_MIXED_CLUSTERS = 0.1
+_MOVED = 0.01
+
+
+class Count(NamedTuple):
+    """Units that share a fate, a label, days of assignment and of entry, and a phase."""
+
+    left_out: int | None
+    label: str | None
+    day: int | None
+    entry_day: int | None
+    phase: int
+    units: int
+    draws: int
+    """Independent assignments: units, or clusters where arms were assigned by cluster."""
+    in_several_arms: int
+    treated_earlier: int
+    last_entry: int | None
+
+
+class Clusters(NamedTuple):
+    total: int
+    mixed: int
+    assigned: bool
+    """Whether arms were assigned by cluster, rather than within clusters."""
+
+
+@dataclass(frozen=True)
+class Census:
+    enrolled: sa.FromClause
+    """The enrolment, with `phase` and `leads`, which is 1 for one unit of each draw."""
+    counts: list[Count]
+    arms: Arms
+    clusters: Clusters | None
+    first_seen: datetime
+    stops: dict[int, datetime]
+    """By phase: the ramp that moved its units to another arm, where its outcomes end."""
+    means: dict[str, float]
+    """Of the numeric attributes that have values."""
+    incomplete: set[str]
+    """The attributes that some unit lacks."""
+
+
+def take_census(sources: Sources, assignment: Assignment) -> Census:
+    plan, warehouse = sources.plan, sources.warehouse
+    enrolled, clusters = phased_enrolment(sources, assignment)
+    rows = [row._mapping for row in warehouse.rows(_count(sources, assignment, enrolled), "Count the units")]
+    if len(rows) >= _MOST_ROWS:
+        raise too_many_arms(plan.experiment)
+    _refuse_repeats(sources, assignment, rows)
+    counts = [Count(*(_whole(row[field]) for field in Count._fields)) for row in rows]
+    inside = [row for row in rows if row["left_out"] is None]
+    _refuse_empty(sources, counts)
+    seen: Counter[str] = Counter()
+    for count in counts:
+        if count.label and count.left_out in (None, NOT_TRIGGERED):
+            seen[count.label] += count.units
+    means, incomplete = _summarise(assignment, inside)
+    return Census(
+        enrolled=enrolled,
+        counts=counts,
+        arms=match_arms(plan.experiment, seen, assignment.label_kind),
+        clusters=clusters,
+        first_seen=from_micros(min(row["first_seen"] for row in inside)),
+        stops=_stops(sources, inside),
+        means=means,
+        incomplete=incomplete,
+    )
+
+
+def phased_enrolment(sources: Sources, assignment: Assignment) -> tuple[sa.FromClause, Clusters | None]:
+    enrolled = sources.warehouse.keep(enrol(sources, assignment), "enrolled", "One row a unit")
+    clusters = _clusters(sources, assignment, enrolled)
+    return _with_phases(sources, assignment, enrolled, bool(clusters and clusters.assigned)), clusters
+
+
+def _whole(value: Any) -> Any:
+    return value if value is None or isinstance(value, str) else int(value)
+
+
+def _clusters(sources: Sources, assignment: Assignment, enrolled: sa.FromClause) -> Clusters | None:
+    name = sources.plan.experiment.cluster
+    if name is None:
+        return None
+    mixed = sa.case((sa.func.min(enrolled.c.label) != sa.func.max(enrolled.c.label), 1))
+    each = (
+        sa.select(sa.case((sa.func.count() > 1, 1)).label("several"), mixed.label("mixed"))
+        .where(enrolled.c.left_out.is_(None))
+        .group_by(enrolled.c[assignment.attributes[name].column])
+        .subquery()
+    )
+    query = sa.select(sa.func.count(), sa.func.count(each.c.several), sa.func.count(each.c.mixed))
+    ((total, several, mixed_clusters),) = sources.warehouse.rows(query, "Count the clusters")
+    return Clusters(total, mixed_clusters, assigned=mixed_clusters <= _MIXED_CLUSTERS * several)
+
+
+def _with_phases(sources: Sources, assignment: Assignment, enrolled: sa.FromClause, by_cluster: bool) -> sa.FromClause:
+    drawn_at: Any = enrolled.c.assigned_at
+    leads: Any = sa.literal(1)
+    if by_cluster:
+        cluster = enrolled.c[assignment.attributes[str(sources.plan.experiment.cluster)].column]
+        draw = [cluster, enrolled.c.label, sa.func.nullif(enrolled.c.left_out, NOT_TRIGGERED)]
+        rest = [enrolled.c[attribute.column].nulls_last() for attribute in assignment.attributes.values()]
+        place = sa.func.row_number().over(partition_by=draw, order_by=[drawn_at, enrolled.c.unit, *rest])
+        drawn_at, leads = sa.func.min(drawn_at).over(partition_by=draw), sa.case((place == 1, 1), else_=0)
+    query = sa.select(enrolled, sources.clock.phase(drawn_at).label("phase"), leads.label("leads"))
+    return sources.warehouse.keep(query, "phased", "Clusters") if by_cluster else query.subquery("enrolled")
+
+
+def _count(sources: Sources, assignment: Assignment, enrolled: sa.FromClause) -> Any:
+    clock, total = sources.clock, sa.func.sum
+    days = [
+        clock.day(enrolled.c.assigned_at).label("day"),
+        clock.day(enrolled.c.entry).label("entry_day"),
+        clock.phase(enrolled.c.moved_at).label("moved_in"),
+    ]
+    c = sa.select(enrolled, *days).subquery("dated").c
+    keys = [c.left_out, c.label, c.day, c.entry_day, c.phase, c.moved_in]
+    columns = [
+        sa.func.count().label("units"),
+        total(c.leads).label("draws"),
+        total(c.in_several_arms).label("in_several_arms"),
+        total(c.treated_earlier).label("treated_earlier"),
+        sa.func.max(c.entry).label("last_entry"),
+        sa.func.min(c.first_seen).label("first_seen"),
+        sa.func.count(c.moved_at).label("moved"),
+    ]
+    for name in ("copies", *assignment.copies.values()):
+        repeated = sa.case((c[name] > 1, sources.warehouse.dialect.text(c.unit)))
+        columns.append(sa.func.min(repeated).label(f"{name}_example"))
+    for attribute in assignment.attributes.values():
+        columns.append(sa.func.count(c[attribute.column]).label(f"{attribute.column}_count"))
+        if not attribute.is_label:
+            columns.append(total(c[attribute.column]).label(f"{attribute.column}_sum"))
+    return sa.select(*keys, *columns).group_by(*keys).limit(_MOST_ROWS)
+
+
+def _refuse_repeats(sources: Sources, assignment: Assignment, rows: list[Any]) -> None:
+    for source, column in ({sources.plan.experiment.assignment: "copies"} | assignment.copies).items():
+        if examples := [row[f"{column}_example"] for row in rows if row[f"{column}_example"] is not None]:
+            raise DataError(
+                f"Source '{source}' has more than one row for the unit {min(examples)}, and no 'time'. Remove "
+                "the repeated rows, or name the column that orders them with 'time'."
+            )
+
+
+def _refuse_empty(sources: Sources, counts: list[Count]) -> None:
+    plan, e = sources.plan, sources.plan.experiment
+    untimed = sum(count.units for count in counts if count.left_out == NO_TIME)
+    if untimed and not plan.randomized:
+        raise DataError(
+            f"{untimed:,} units have an empty '{plan.assignment.time}'. A cohort needs a time zero that is "
+            "defined alike in every arm: give all units one, and use 'adoption' for an opt-in feature."
+        )
+    if any(count.left_out is None for count in counts):
+        return
+    if plan.dates.start and plan.dates.as_of <= plan.dates.start:
+        raise DataError(f"The experiment starts on {plan.dates.day(plan.dates.start)}: there is no data yet.")
+    if not counts:
+        picked = f" where {e.where}" if e.where else ""
+        before = f" before {plan.dates.cutoff(plan.dates.horizon()):%Y-%m-%d %H:%M} UTC" if plan.assignment.time else ""
+        raise DataError(
+            f"Source '{e.assignment}' has no rows{picked}{before}. Check the source, 'where' and the dates."
+        )
+    reasons: Counter[str] = Counter()
+    for count in counts:
+        reasons[reason_left_out(list(e.exclude), count.left_out or 0)] += count.units
+    raise DataError(f"Every unit was left out ({', '.join(f'{why}: {n:,}' for why, n in reasons.items())}).")
+
+
+def reason_left_out(exclusions: list[str], left_out: int) -> str:
+    built_in = [
+        "no id",
+        "no time",
+        "exposed only before the start",
+        "no cluster",
+        "not triggered",
+        "too recent",
+    ]
+    return f"excluded as {exclusions[left_out]}" if left_out >= 0 else built_in[NO_ID - left_out]
+
+
+def _summarise(assignment: Assignment, rows: list[Any]) -> tuple[dict[str, float], set[str]]:
+    means, incomplete = {}, set()
+    for name, attribute in assignment.attributes.items():
+        present = sum(row[f"{attribute.column}_count"] for row in rows)
+        if present < sum(row["units"] for row in rows):
+            incomplete.add(name)
+        if present and not attribute.is_label:
+            means[name] = sum(row[f"{attribute.column}_sum"] or 0.0 for row in rows) / present
+            if not isfinite(means[name]):
+                raise DataError(f"'{name}' holds infinite values. Correct them, or make them empty in 'columns'.")
+    return means, incomplete
+
+
+def _stops(sources: Sources, rows: list[Any]) -> dict[int, datetime]:
+    """A ramp moved a phase's units if, after it, more of them turn up in another arm than strays explain."""
+    ramps, stops = sources.plan.dates.ramps, {}
+    for phase in range(len(ramps)):
+        own = [row for row in rows if row["phase"] == phase]
+        moved = [sum(row["moved"] for row in own if row["moved_in"] == later) for later in range(len(ramps) + 1)]
+        least = max(_MOVED * sum(row["units"] for row in own), 2 * moved[phase], 1)
+        if (ramp := next((k for k in range(phase, len(ramps)) if moved[k + 1] >= least), None)) is not None:
+            stops[phase] = ramps[ramp]
+    return stops
