@@ -13,6 +13,7 @@ import pytest  # noqa: E402
 
 from liftwise.cli import main  # noqa: E402
 from liftwise.demo import write_demo  # noqa: E402
+from tests.warehouses import Shop  # noqa: E402
 
 
 @dataclass
@@ -66,3 +67,8 @@ def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     write_demo(folder)
     return folder
+
+
+@pytest.fixture
+def warehouse(tmp_path):
+    return Shop(tmp_path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from liftwise.analysis.comparison import Comparison
@@ -12,7 +13,7 @@ from liftwise.results.result import Course, Effect, Estimate, Impact, Progress, 
 from liftwise.stats.causal import joint_critical_value
 from liftwise.stats.contrast import Contrast, Unestimable
 from liftwise.stats.cuped import Cells, adjust
-from liftwise.stats.inference import Look, correct, guarded
+from liftwise.stats.inference import TOO_SKEWED, Look, correct, guarded
 from liftwise.stats.power import detectable
 
 
@@ -62,15 +63,17 @@ def impacts_of(plan: Plan, evidence: Evidence, headlines: list[Effect]) -> Itera
             yield Impact(effect.metric, effect.variant, units, Estimate(*(end * units for end in ends)), diluted)
 
 
-def courses_of(looks: Looks, comparison: Comparison) -> Iterator[Course]:
+def courses_of(looks: Looks, comparison: Comparison, headlines: list[Effect]) -> Iterator[Course]:
     """The cumulative band holds over all days at once; the band by age is for each day alone. Neither is
     drawn for clustered designs, whose daily errors are not measured."""
     plan = looks.plan
     covariates = [0] if plan.method == "cuped" else []
+    with_interval = {(effect.metric, effect.variant) for effect in headlines if effect.ci_low is not None}
 
     def point(cells: Cells, code: int, look: Look) -> Iterator[Estimate]:
         with suppress(Unestimable):
-            contrast = guarded(cells.contrast(0, code), look)
+            # Skewness is not measured by day, so the safer variance is always used.
+            contrast = guarded(replace(cells.contrast(0, code), skew=TOO_SKEWED), look)
             bare = plan.experiment.cluster is not None
             yield Estimate(contrast.effect) if bare else _estimate(contrast, plan.experiment.alpha, look)
 
@@ -82,6 +85,8 @@ def courses_of(looks: Looks, comparison: Comparison) -> Iterator[Course]:
         days, ages = ([adjust(each[index], covariates) for index in range(len(each.rows))] for each in pooled)
         own = [*(looks.interim(float(cells.units.sum())) for cells in days[:-1]), looks.of(outcome)]
         for code, variant in comparison.variants:
+            if (outcome.name, variant) not in with_interval:
+                continue
             cumulative = tuple(
                 (timeline.first_day + timedelta(days=day), estimate)
                 for day, cells in enumerate(days)

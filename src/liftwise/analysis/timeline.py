@@ -78,9 +78,8 @@ def _summed(squares: Floats, cells: tuple[Ints, ...], grid: tuple[int, ...]) -> 
 
 
 def _moments(squares: Floats) -> Moments:
-    """Third moments are not measured by day; those written here imply no skewness."""
+    """Third moments of the outcome are not measured by day."""
     n, lead = squares[..., 0, 0], squares.shape[-1] - 1
-    m, s = squares[..., 0, :lead] / np.maximum(n, 1)[..., None], squares[..., :lead, :lead]
-    terms = [np.einsum(pattern, m, s) for pattern in ("...i,...jk->...ijk", "...j,...ik->...ijk", "...k,...ij->...ijk")]
-    cubes = sum(terms) - 2 * np.einsum("...,...i,...j,...k->...ijk", n, m, m, m)
+    cubes = np.zeros((*n.shape, lead, lead, lead))
+    cubes[..., 0, 0, 0] = n
     return Moments(np.zeros(lead), n, squares[..., 0, :], squares, cubes, n)

@@ -111,8 +111,10 @@ def _open(address: str, root: Path) -> sa.Connection:
         url, arguments = url.set(database=str(path)), {"read_only": True}
 
     def attempt(**arguments: Any) -> sa.Connection:
-        isolation = {} if engine == "duckdb" else {"isolation_level": "AUTOCOMMIT"}
-        return sa.create_engine(url, poolclass=sa.NullPool, connect_args=arguments, **isolation).connect()
+        # Without a transaction, a statement that fails does not spoil the next.
+        return sa.create_engine(
+            url, poolclass=sa.NullPool, connect_args=arguments, isolation_level="AUTOCOMMIT"
+        ).connect()
 
     try:
         try:
