@@ -1,32 +1,44 @@
 """The default learner: a selected formula, boosted trees on what it leaves, and a held-out blend."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from liftwise.stats.causal.encoding import Encoding, Matrix
 from liftwise.stats.causal.formula import Formula, Target, fit_formula
-from liftwise.stats.causal.terms import Term
+from liftwise.stats.causal.terms import Term, is_corner
 from liftwise.stats.contrast import Floats, Ints
 
 FORMULA_ROWS = 120_000
 TREE_ROWS = 500_000
+ALONE_ROWS = 200_000
+"""With more rows than this, trees on the residual find deep structure too."""
 CHUNK = 20_000
 STRIDE = 8
 """Boosting rounds between two looks at the held-out loss."""
 
 
+class Trees(NamedTuple):
+    booster: Any
+    rounds: int
+    start: float = 0.0
+
+    def predict(self, inputs: Matrix) -> Floats:
+        options = {"num_iteration": self.rounds, "raw_score": True, "num_threads": _threads(len(inputs))}
+        return np.asarray(self.start + self.booster.predict(inputs, **options))
+
+
 @dataclass(frozen=True)
 class FoldModel:
-    """The model of one fold. Its two stages are the formula alone and the formula with the trees."""
+    """The model of one fold. Its stages are the formula, the formula with trees, and trees alone."""
 
     encoding: Encoding
     variants: int
     formula: Formula
-    trees: Any = None
-    rounds: int = 0
+    on_residual: Trees | None = None
+    alone: Trees | None = None
 
     def index(self, table: Matrix, arms: Ints) -> Floats:
         """The formula's value for each row in the arm given."""
@@ -35,18 +47,16 @@ class FoldModel:
         return np.concatenate([self.formula.predict(chunk) for chunk in inputs])
 
     def stages(self, table: Matrix) -> Floats:
-        """Rows × arms × stages, on the scale of the link."""
-        stages = np.empty((len(table), self.variants + 1, 2))
+        """Rows × arms × stages, on the scale of the link. A stage that was not needed repeats the last."""
+        stages = np.empty((len(table), self.variants + 1, 3))
         for arm in range(self.variants + 1):
             arms = np.full(len(table), arm)
             stages[:, arm] = self.index(table, arms)[:, None]
-            if self.rounds and len(table):
-                options = {
-                    "num_iteration": self.rounds,
-                    "raw_score": True,
-                    "num_threads": _threads(len(table)),
-                }
-                stages[:, arm, 1] += self.trees.predict(_with_arms(table, arms, self.variants), **options)
+            inputs = _with_arms(table, arms, self.variants)
+            if self.on_residual:
+                stages[:, arm, 1:] += self.on_residual.predict(inputs)[:, None]
+            if self.alone:
+                stages[:, arm, 2] = self.alone.predict(inputs)
         return stages
 
 
@@ -61,10 +71,10 @@ def fit_folds(
         for fold in range(folds.max() + 1):
             rows = _thin(np.flatnonzero(folds != fold), FORMULA_ROWS)
             inputs = _with_arms(encoding.expand(table[rows]), arms[rows], variants)
-            hinted = hints[(len(models) * (folds.max() + 1) + fold) % len(hints)] if hints else []
+            hinted = hints[len(models) * (folds.max() + 1) + fold] if hints else []
             fitted.append(FoldModel(encoding, variants, fit_formula(inputs, target[rows], variants, hinted)))
-        if not models or models[0][0].rounds:
-            fitted = _boost(fitted, table, target, arms, folds)
+        if not models or models[0][0].on_residual or models[0][0].alone:
+            fitted = _add_trees(fitted, table, target, arms, folds)
         models.append(fitted)
     return models
 
@@ -106,41 +116,50 @@ def _settings(rows: int, binary: bool) -> dict[str, Any]:
     }
 
 
-def _boost(
-    models: list[FoldModel], table: Matrix, target: Target, arms: Ints, folds: Ints
-) -> list[FoldModel]:
-    """Trees on each formula's residual. All folds stop together, so that none tunes itself to its own rows."""
+def _add_trees(models: list[FoldModel], table: Matrix, target: Target, arms: Ints, folds: Ints) -> list[FoldModel]:
+    """Trees on each formula's residual; and trees that start afresh, where the target looks like a tree."""
     import lightgbm
 
-    n = len(table)
-    settings = _settings(n, target.binary)
+    settings = _settings(len(table), target.binary)
     categories = [index for index, column in enumerate(models[0].encoding.columns) if column.levels]
     inputs = _with_arms(table, arms, models[0].variants)
     weights = None if np.ptp(target.weights) == 0 else target.weights
     binned = lightgbm.Dataset(
         inputs, target.values, weight=weights, categorical_feature=categories, params=settings
     ).construct()
-    boosters = []
-    for fold, model in enumerate(models):
+
+    def booster(fold: int, start: float | None, settings: dict[str, Any]) -> Any:
         parts = []
         for chosen, most in ((folds != fold, TREE_ROWS), (folds == fold, TREE_ROWS // 5)):
             rows = _thin(np.flatnonzero(chosen), most)
-            part = binned.subset(rows.tolist()).construct()
-            parts.append(part.set_init_score(model.index(table[rows], arms[rows])))
-        boosters.append(lightgbm.Booster(settings, parts[0]).add_valid(parts[1], "held out"))
+            first = models[fold].index(table[rows], arms[rows]) if start is None else np.full(len(rows), start)
+            parts.append(binned.subset(rows.tolist()).construct().set_init_score(first))
+        return lightgbm.Booster(settings, parts[0]).add_valid(parts[1], "held out")
+
+    trees, gain = _grow([booster(fold, None, settings) for fold in range(len(models))], len(table), 0.0)
+    models = [replace(model, on_residual=grown) for model, grown in zip(models, trees, strict=True)]
+    corners = np.mean([sum(map(is_corner, model.formula.hints)) for model in models])
+    if (gain < 0.015 and corners < (2 if target.binary else 4)) or len(table) > ALONE_ROWS:
+        return models
+    level = float(target.flat()[0])
+    settings = settings | {"num_leaves": 2 * settings["num_leaves"], "learning_rate": 0.12}
+    trees, _ = _grow([booster(fold, level, settings) for fold in range(len(models))], len(table), level)
+    return [replace(model, alone=grown) for model, grown in zip(models, trees, strict=True)]
+
+
+def _grow(boosters: list[Any], rows: int, start: float) -> tuple[list[Trees | None], float]:
+    """The trees and the share of the loss they remove. Folds stop together, so none tunes to its own rows."""
     losses = [sum(booster.eval_valid()[0][2] for booster in boosters)]
     best = 0
-    while len(losses) - best <= (2 if best else 1) and len(losses) <= (25 if n < 100_000 else 12):
+    while len(losses) - best <= (2 if best else 1) and len(losses) <= (20 if rows < 100_000 else 12):
         for booster in boosters:
             for _ in range(STRIDE):
                 booster.update()
         losses.append(sum(booster.eval_valid()[0][2] for booster in boosters))
-        if losses[-1] < losses[best] * (1 - max(1e-4, 2 / n)):
+        if losses[-1] < losses[best] * (1 - max(1e-4, 2 / rows)):
             best = len(losses) - 1
-    if not best:
-        return models
-    pairs = zip(models, boosters, strict=True)
-    return [replace(model, trees=booster.free_dataset(), rounds=best * STRIDE) for model, booster in pairs]
+    trees = [Trees(booster.free_dataset(), best * STRIDE, start) if best else None for booster in boosters]
+    return trees, 1 - losses[best] / (losses[0] or 1.0)
 
 
 def blend(candidates: Floats, values: Floats, weights: Floats, arms: Ints) -> tuple[Floats, Floats]:
@@ -148,8 +167,7 @@ def blend(candidates: Floats, values: Floats, weights: Floats, arms: Ints) -> tu
     from scipy.optimize import nnls
 
     both = np.column_stack([candidates, values])
-    means = np.column_stack([np.bincount(arms, weights * column) for column in both.T])
-    means /= np.bincount(arms, weights)[:, None]
+    means = np.column_stack([np.bincount(arms, weights * x) / np.bincount(arms, weights) for x in both.T])
     both = (both - means[arms]) * np.sqrt(weights)[:, None]
     # A weak prior of equal shares settles ties, and keeps a candidate that hardly varies from being blown up.
     count = candidates.shape[1]

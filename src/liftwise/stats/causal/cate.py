@@ -238,10 +238,7 @@ def _importance(model: EffectModel, sample: Sample) -> tuple[tuple[str, float], 
     rows = generator.choice(len(sample), size, replace=False)
     shuffled = np.roll(rows, 1)
     # One block of rows as they are, then one block for each feature, with that feature from other units.
-    blocks = {
-        name: np.concatenate([rows, *(shuffled if other == name else rows for other in names)])
-        for name in names
-    }
+    blocks = {name: np.concatenate([rows, *(shuffled if other == name else rows for other in names)]) for name in names}
     frame = pd.DataFrame({name: sample.features[name].array[taken] for name, taken in blocks.items()})
     predictions = model.predict(frame).reshape(-1, size)
     changes = np.mean((predictions[1:] - predictions[0]) ** 2, axis=1)

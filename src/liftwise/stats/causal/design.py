@@ -108,9 +108,7 @@ class Design:
         """Each unit's weight, averaging 1 in each arm. For `att`, every arm is made to resemble `variant`."""
         return normalise(self.tilt(estimand, variant)[1], self.arms)
 
-    def ipw(
-        self, outcome: Floats, estimand: Estimand = "ate", *, denominator: Floats | None = None
-    ) -> Scores:
+    def ipw(self, outcome: Floats, estimand: Estimand = "ate", *, denominator: Floats | None = None) -> Scores:
         """Weighted means. Their errors take the weights as given, which usually errs on the wide side."""
         nothing = np.zeros((len(outcome), len(self.labels)))
         return self.aipw(
@@ -132,13 +130,9 @@ class Design:
         scores = design._score(kept, estimand, outcome, predictions)
         if denominator is None:
             return scores
-        return replace(
-            scores, denominator=design._score(kept, estimand, denominator, denominator_predictions)
-        )
+        return replace(scores, denominator=design._score(kept, estimand, denominator, denominator_predictions))
 
-    def placebo(
-        self, outcome: Floats, without: Sequence[str], estimand: Estimand = "ate"
-    ) -> tuple[Contrast, ...]:
+    def placebo(self, outcome: Floats, without: Sequence[str], estimand: Estimand = "ate") -> tuple[Contrast, ...]:
         """Each variant's "effect" on an outcome that it cannot have moved, refitted without some features."""
         rarest = np.bincount(self.arms).min() / len(self.arms)
         drawn = self.sample.draw(max(PLACEBO_UNITS, 2_000 / rarest))

@@ -69,10 +69,7 @@ def overlap(design: Design, estimand: Estimand = "ate", variant: int = 1) -> Ove
     unmatched = _unmatched(design, estimand, variant, chance)
     findings = [
         _judge_support(design, estimand, variant, unmatched),
-        *(
-            _judge_weights(design.labels[arm], spread)
-            for arm, spread in zip((0, variant), spreads, strict=True)
-        ),
+        *(_judge_weights(design.labels[arm], spread) for arm, spread in zip((0, variant), spreads, strict=True)),
     ]
     status, finding = max(findings, key=lambda found: ("pass", "warn", "fail").index(found[0]))
     message = f"Propensities run from {seen.min():.3f} to {seen.max():.3f}. {finding}"
@@ -196,9 +193,7 @@ def _explained(values: Floats, member: Floats, ordered: bool) -> float:
         excess = np.cumsum(np.bincount(codes, member - member.mean()))[:-1]
         cut = np.argmax(excess**2 / (sizes * (n - sizes)))
         edges = np.append(np.quantile(codes, np.linspace(0, 1, min(30, n // 5))), cut)
-        codes = np.unique(
-            np.searchsorted(np.sort(edges), codes) - 99 * np.isnan(values), return_inverse=True
-        )[1]
+        codes = np.unique(np.searchsorted(np.sort(edges), codes) - 99 * np.isnan(values), return_inverse=True)[1]
     levels = int(codes.max()) + 1
     if levels > n / 2 or member.var() == 0:
         return 0.0

@@ -76,9 +76,7 @@ class Encoding:
         """One column a feature. Unless `exact`, in single precision and free of last-digit noise."""
         absent = [column.name for column in self.columns if column.name not in features.columns]
         if absent:
-            raise Unestimable(
-                f"The model needs {', '.join(absent)}, which the data lacks. Add those columns."
-            )
+            raise Unestimable(f"The model needs {', '.join(absent)}, which the data lacks. Add those columns.")
         table = np.empty((len(features), len(self.columns)), np.float64 if exact else np.float32, order="F")
         for index, column in enumerate(self.columns):
             values = column.read(features[column.name])

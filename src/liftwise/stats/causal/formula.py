@@ -5,19 +5,29 @@ confounding behind an interval that does not show it.
 """
 
 from dataclasses import dataclass
+from itertools import combinations, product
 
 import numpy as np
 from scipy.special import expit
 
-from liftwise.stats.causal.encoding import Matrix
+from liftwise.stats.causal.direction import find_direction
+from liftwise.stats.causal.encoding import Mask, Matrix
 from liftwise.stats.causal.terms import Factor, Screen, Shape, Term, evaluate, times
 from liftwise.stats.contrast import Floats, Ints
 
+DIRECTION_ROWS = 15_000
 SEARCH_ROWS = 40_000
 ROUNDS = 12
 PARENTS = 8
+MOST_FACTORS = 5
 MOST_TERMS = 90
 MOST_WEAK = 200
+MOST_ACTIVE = 10
+MOST_SURFACES = 4
+UNDERSMOOTH = 3.0
+"""Shrinkage that predicts best leaves bias in an effect, so the penalties found are divided by this."""
+FLUKE = 0.5
+"""The share of its price that a term must still earn when rows are left out in turn."""
 
 
 @dataclass(frozen=True)
@@ -57,32 +67,73 @@ class Formula:
     terms: list[Term]
     coefficients: Floats
     intercept: float
-    selected: list[Term]
+    hints: list[Term]
+    """The selected terms that another model of the same features can use."""
+    direction: Matrix
     low: Matrix
     high: Matrix
-    """Inputs are held within the range seen in training, so that a product cannot run away."""
+    """Each term is held near the range seen in training, so that a product cannot run away."""
 
     def predict(self, inputs: Matrix) -> Floats:
-        values = evaluate(self.terms, np.clip(inputs, self.low, self.high))
-        return (self.coefficients.astype(np.float32) @ values).astype(float) + self.intercept
+        values = evaluate(self.terms, _with_sum(inputs, self.direction))
+        np.clip(values, self.low[:, None], self.high[:, None], out=values)
+        return np.asarray(self.coefficients.astype(np.float32) @ values, dtype=float) + self.intercept
 
 
 def fit_formula(inputs: Matrix, target: Target, variants: int, hints: list[Term]) -> Formula:
     """The last `variants` columns mark the arms. `hints` are terms that predict the arm."""
     width = inputs.shape[1] - variants
-    arms = [Factor(column) for column in range(width, width + variants)]
+    few = slice(None, None, -(-len(inputs) // DIRECTION_ROWS))
+    direction = find_direction(inputs[few, :width], inputs[few, width:], target.values[few])
+    inputs = _with_sum(inputs, direction)
+    arms = [Factor(column) for column in range(inputs.shape[1] - variants, inputs.shape[1])]
     every = slice(None, None, -(-len(inputs) // SEARCH_ROWS))
     selected = _search(np.asfortranarray(inputs[every]), target[every], arms)
-    lines: list[Term] = [(Factor(column),) for column in range(width)][:MOST_WEAK]
-    shared = [term for term in selected if term[-1].column < width]
-    by_arm = [times(term, arm) for term in [*shared, *lines] for arm in arms][:MOST_WEAK]
     group_of: dict[Term, int] = {}
-    for group, members in enumerate([selected, hints, lines, by_arm]):
-        for term in members:
+    for group, members in enumerate([selected, hints, *_neighbours(selected, inputs[every], arms)]):
+        for term in members[:MOST_WEAK]:
             group_of.setdefault(term, group)
     terms = list(group_of)
-    coefficients, intercept = _shrink(evaluate(terms, inputs), np.array(list(group_of.values())), target)
-    return Formula(terms, coefficients, intercept, selected, inputs.min(axis=0), inputs.max(axis=0))
+    values = evaluate(terms, inputs)
+    reach = np.array([2 if len(term) == 1 else 1 for term in terms], np.float32)
+    low, high = np.minimum(values.min(axis=1), 0) * reach, np.maximum(values.max(axis=1), 0) * reach
+    coefficients, intercept = _shrink(values, np.array(list(group_of.values())), target)
+    plain = [term for term in selected if all(factor.column < width for factor in term)]
+    return Formula(terms, coefficients, intercept, plain, direction, low, high)
+
+
+def _with_sum(inputs: Matrix, direction: Matrix) -> Matrix:
+    """Puts the weighted sum of the features, if there is one, between them and the arms."""
+    if not direction.any():
+        return inputs
+    features, arms = inputs[:, : len(direction)], inputs[:, len(direction) :]
+    return np.vstack([features.T, features @ direction, arms.T]).T
+
+
+def _neighbours(selected: list[Term], inputs: Matrix, arms: list[Factor]) -> list[list[Term]]:
+    """Groups of terms that may each matter a little. How much a group does is learnt from the data."""
+    width = inputs.shape[1] - len(arms)
+    bare = [term for t in selected if (term := tuple(factor for factor in t if factor.column < width))]
+    lines: list[Term] = [(Factor(column),) for column in range(width)]
+    active = list(dict.fromkeys(factor.column for term in bare for factor in term))
+    responsive = {factor.column for term in selected if term[-1].column >= width for factor in term}
+    bumps = {column: _bumps(inputs, column) for column in active}
+    curves: list[Term] = [(bump,) for column in active[:MOST_ACTIVE] for bump in bumps[column]]
+    pairs = dict.fromkeys(pair for term in bare for pair in combinations(sorted({f.column for f in term}), 2))
+    surfaces: list[list[Term]] = [list(product(bumps[first], bumps[second])) for first, second in pairs]
+    varied = [bare, [term for term in [*lines, *curves] if term[0].column in responsive], lines]
+    by_arm = [[times(term, arm) for term in group for arm in arms] for group in varied]
+    return [bare, lines, curves, *[surface for surface in surfaces if surface][:MOST_SURFACES], *by_arm]
+
+
+def _bumps(inputs: Matrix, column: int) -> list[Factor]:
+    """Overlapping bumps that span a column, unless it has few values."""
+    x = inputs[:: 1 + len(inputs) // 2000, column]
+    centres = np.unique(np.sort(x)[(np.array([0.02, 0.16, 0.5, 0.84, 0.98]) * len(x)).astype(int)])
+    if len(centres) < 3:
+        return []
+    pairs = zip(centres.tolist(), np.gradient(centres).tolist(), strict=True)
+    return [Factor(column, Shape.BUMP, centre, gap) for centre, gap in pairs]
 
 
 def _search(inputs: Matrix, target: Target, arms: list[Factor]) -> list[Term]:
@@ -91,11 +142,12 @@ def _search(inputs: Matrix, target: Target, arms: list[Factor]) -> list[Term]:
     forced: list[Term] = [(arm,) for arm in arms]
     selected, index = forced, target.flat()
     searched: dict[Term, int] = {}
+    barred: set[Term] = {()}
     for turn in range(ROUNDS):
         gradient, weights, _ = target.slopes(index)
         # Terms and their parts take turns as parents; through its parts, a term can have a knot moved.
         family = [*selected, *(term[:i] + term[i + 1 :] for term in selected for i in range(len(term)))]
-        family = [t for t in dict.fromkeys(family) if 0 < sum(f.column < width for f in t) < 3]
+        family = [t for t in dict.fromkeys(family) if 0 < sum(f.column < width for f in t) < MOST_FACTORS]
         family.sort(key=lambda term: searched.get(term, -1))
         searched |= dict.fromkeys(family[:PARENTS], turn)
         tried = screen.propose([(), *forced], gradient, weights, 16)
@@ -103,12 +155,16 @@ def _search(inputs: Matrix, target: Target, arms: list[Factor]) -> list[Term]:
             tried += screen.propose(family[:PARENTS], gradient, weights, 12)
         if turn % 3 == 1:
             tried += screen.products(gradient, 8)
-        tried += [times(term, arm) for term in selected if term[-1].column < width for arm in arms]
-        terms = [term for term in dict.fromkeys([*selected, *tried]) if term]
+        tried += [*family, *(times(t, arm) for t in selected if t[-1].column < width for arm in arms)]
+        terms = [term for term in dict.fromkeys([*selected, *tried]) if term in selected or term not in barred]
         prices = np.array([0.0 if term in forced else _price(term, width) for term in terms])
-        kept, index = _select(evaluate(terms, inputs), prices, len(selected), target, index)
+        kept, slopes, index, flukes = _select(evaluate(terms, inputs), prices, len(selected), target, index)
+        barred |= {terms[position] for position in flukes}
         before, selected = selected, [terms[position] for position in kept]
-        if turn and set(before) >= set(selected) and all(term in searched for term in family):
+        settled = turn and set(before) >= set(selected) and all(term in searched for term in family)
+        if settled or turn % 3 == 2:
+            selected = screen.sharpen(selected, slopes, *target.slopes(index)[:2])
+        if settled:
             break
     return selected
 
@@ -117,7 +173,8 @@ def _price(term: Term, width: int) -> float:
     """The chi-square that a term must earn: more for each column and each knot that was searched for."""
     columns = {factor.column for factor in term if factor.column < width}
     knots = sum(factor.shape != Shape.LINE for factor in term)
-    return float(2 + len(term) + 1.3 * np.log(width + 1) * len(columns) + 2.5 * knots)
+    by_arm = term[-1].column >= width
+    return float(2 + len(term) + 2 * by_arm + 1.3 * np.log(width + 1) * len(columns) + 2.5 * knots)
 
 
 def _standardise(values: Matrix, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -132,8 +189,13 @@ def _standardise(values: Matrix, weights: Floats) -> tuple[Floats, Floats, Float
     return means.astype(float), spreads, gram / np.outer(spreads, spreads)
 
 
-def _select(values: Matrix, prices: Floats, held: int, target: Target, index: Floats) -> tuple[Ints, Floats]:
-    """Stepwise least squares from the first `held` terms. Gives the terms kept and the new fitted index."""
+def _select(
+    values: Matrix, prices: Floats, held: int, target: Target, index: Floats
+) -> tuple[Ints, Floats, Floats, list[int]]:
+    """Stepwise least squares from the first `held` terms.
+
+    Gives the terms kept, their slopes, the new fitted index, and the terms that only fitted outliers.
+    """
     gradient, weights, noise = target.slopes(index)
     total = weights.sum()
     _, spreads, gram = _standardise(values, weights)
@@ -141,35 +203,62 @@ def _select(values: Matrix, prices: Floats, held: int, target: Target, index: Fl
     table = np.column_stack([gram, values @ (working / total).astype(np.float32) / spreads])
     # Each term is judged against the noise where it acts, so that a few outliers cannot buy it a place.
     local = values**2 @ (gradient**2 / total).astype(np.float32) / spreads**2
-    kept = _stepwise(table, prices * np.maximum(local, noise) / total, held)
-    proposal = (table[kept, -1] / spreads[kept]).astype(np.float32) @ values[kept] + working.sum() / total
-    return kept, _damp(target, index, proposal)
-
-
-def _stepwise(table: Floats, prices: Floats, held: int) -> Ints:
-    """Sweeps terms into and out of `table`, in place, while a move is worth its price."""
+    costs = prices * np.maximum(local, noise) / total
     inside = np.zeros(len(table), bool)
-
-    def sweep(term: int) -> None:
-        pivot = table[term, term]
-        row, column = table[term] / pivot, table[:, term].copy()
-        table[:] -= column[:, None] * row
-        table[term], table[:, term], table[term, term] = row, -column / pivot, 1 / pivot
-        inside[term] = not inside[term]
-
     for term in range(held):
         if table[term, term] > 1e-4:
-            sweep(term)
+            _sweep(table, inside, term)
     for _ in range(30):
-        free = np.diagonal(table)
-        gain = table[:, -1] ** 2 / np.maximum(free, 1e-12)
-        leave = np.where(inside, 0.9 * prices - gain, 0)
-        enter = np.where(~inside & (free > 1e-3) & (inside.sum() < MOST_TERMS), gain - prices, 0)
-        move = leave if leave.max(initial=0) > 0 else enter
-        if move.max(initial=0) <= 0:
+        if not (move := _best_move(table, costs, inside)):
             break
-        sweep(int(move.argmax()))
-    return np.flatnonzero(inside)
+        for term in move:
+            _sweep(table, inside, term)
+    flukes: list[int] = []
+    while True:
+        kept = np.flatnonzero(inside)
+        scaled, slopes = values[kept] / spreads[kept, None].astype(np.float32), table[kept, -1]
+        proposal = slopes.astype(np.float32) @ scaled + working.sum() / total
+        errors = _jackknife(scaled, table[np.ix_(kept, kept)], weights, working - weights * proposal, noise)
+        support = slopes**2 / errors / np.maximum(prices[kept], 1e-9) + (prices[kept] == 0)
+        if support.min(initial=1) >= FLUKE:
+            return kept, slopes / spreads[kept], _damp(target, index, proposal), flukes
+        flukes.append(int(kept[support.argmin()]))
+        _sweep(table, inside, flukes[-1])
+
+
+def _jackknife(scaled: Matrix, inverse: Floats, weights: Floats, gradient: Floats, noise: float) -> Floats:
+    """Each slope's variance if rows were left out in turn (HC3). It is huge where one row decides a slope."""
+    pull = (inverse / weights.sum()).astype(np.float32) @ scaled
+    spare = np.maximum(1 - weights * np.einsum("ij,ij->j", pull, scaled), 1e-6)
+    misses = np.maximum(gradient**2, np.where(spare < 0.5, noise * weights, 0)) / spare**2
+    return np.asarray(pull**2 @ misses.astype(np.float32), dtype=float) + 1e-30
+
+
+def _sweep(table: Floats, inside: Mask, term: int) -> None:
+    """Moves a term into or out of the regression, in place."""
+    pivot = table[term, term]
+    row, column = table[term] / pivot, table[:, term].copy()
+    table -= column[:, None] * row
+    table[term], table[:, term], table[term, term] = row, -column / pivot, 1 / pivot
+    inside[term] = not inside[term]
+
+
+def _best_move(table: Floats, prices: Floats, inside: Mask) -> list[int]:
+    """A term to drop; or else one to add, or one to drop and another to add in its place."""
+    free, moments = np.maximum(np.diagonal(table), 1e-12), table[:, -1]
+    worth = moments**2 / free - prices
+    held = np.flatnonzero(inside & (prices > 0))
+    if len(held) and (spare := (worth + 0.1 * prices)[held]).min() < 0:
+        return [int(held[spare.argmin()])]
+    enter = np.where(~inside & (free > 1e-3) & (len(held) < MOST_TERMS), worth, 0)
+    links = table[held, :-1]
+    freed = free + links**2 / free[held, None]
+    swap = (moments + links * (moments / free)[held, None]) ** 2 / freed - 1.05 * prices - worth[held, None]
+    swap *= ~inside & (freed > 1e-3)
+    if swap.max(initial=0) > enter.max(initial=0):
+        out, into = np.unravel_index(swap.argmax(), swap.shape)
+        return [int(held[out]), int(into)]
+    return [int(enter.argmax())] if enter.max(initial=0) > 0 else []
 
 
 def _damp(target: Target, index: Floats, proposal: Floats) -> Floats:
@@ -195,13 +284,17 @@ def _shrink(values: Matrix, groups: Ints, target: Target) -> tuple[Floats, float
         offset += means
         working = weights * index + gradient
         moments = values @ (working / total).astype(np.float32) / spreads
+        # A rare level is no likelier than a common one to have a large effect.
+        rarity = np.where(groups == 0, 1, np.clip(0.25 / spreads**2, 1, 1e4))
         for _ in range(3):
-            ridge = np.maximum(penalties * noise / total, 2e-6)
+            ridge = np.maximum(penalties * rarity * noise / total, 2e-6)
             inverse = np.linalg.inv(gram + np.diag(ridge))
             slopes = inverse @ moments
             used = np.bincount(groups, 1 - ridge * np.diag(inverse))
-            size = np.bincount(groups, slopes**2)
+            size = np.bincount(groups, rarity * slopes**2)
             penalties = np.where(groups == 0, 0.5, np.clip(used / (size + 1e-12), 1, 1e8)[groups])
+        if not target.binary:
+            slopes = np.linalg.solve(gram + np.diag(np.maximum(ridge / UNDERSMOOTH, 2e-6)), moments)
         level = working.sum() / total
         proposal = (slopes / spreads).astype(np.float32) @ values + level
         if target.binary and np.average((proposal - index) ** 2, weights=weights) < 0.01:

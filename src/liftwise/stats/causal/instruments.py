@@ -125,7 +125,7 @@ def instrumented(sample: Sample, outcome: Floats, treatment: Floats, instruments
     effect = float(fitted @ y / (fitted @ d))
     errors = np.bincount(sample.groups, fitted * (y - effect * d)) / (fitted @ d)
     contrast = Contrast(effect, _freedom(sample, 1)[0] * float(errors @ errors), df)
-    classical = _f(fitted @ fitted / count, misses[1] @ misses[1] / (len(y) - sample.width - count))
+    classical = _f(np.sum(fitted**2) / count, np.sum(misses[1] ** 2) / (len(y) - sample.width - count))
     return _record(contrast, len(y), False, classical, reduced, first, influence * np.sqrt(inflation))
 
 
@@ -144,9 +144,7 @@ def compliers(design: Design, outcome: Floats, treatment: Floats, variant: int =
     pair = np.isin(design.arms, (0, variant))
     noise = np.sum(taken.residuals()[pair] ** 2) / (pair.sum() - 2)
     weights = design.weights()
-    spread = sum(
-        np.mean(weights[rows] ** 2) / rows.sum() for rows in (design.arms == 0, design.arms == variant)
-    )
+    spread = sum(np.mean(weights[rows] ** 2) / rows.sum() for rows in (design.arms == 0, design.arms == variant))
     classical = _f(first[0] ** 2, noise * spread)
     return _record(contrast, int(pair.sum()), len(np.unique(d)) == 2, classical, reduced, first, influence)
 
@@ -188,9 +186,7 @@ def _freedom(sample: Sample, slopes: int) -> tuple[float, float]:
 
 def _varying_residual(sample: Sample, values: Floats, role: str) -> Floats:
     if np.ptp(values) == 0:
-        raise Unestimable(
-            f"The {role} is {values[0]:g} for every unit, so it shows nothing. Check its column."
-        )
+        raise Unestimable(f"The {role} is {values[0]:g} for every unit, so it shows nothing. Check its column.")
     left = sample.residual(values)
     if left.var() < (1e-12 if sample.is_linear else 1e-4) * values.var():
         raise Unestimable(
@@ -202,6 +198,4 @@ def _varying_residual(sample: Sample, values: Floats, role: str) -> Floats:
 
 def _require_first_stage(moved: float, treatment: Floats) -> None:
     if np.ptp(treatment) == 0 or abs(moved) <= 1e-12 * treatment.std():
-        raise Unestimable(
-            "The instrument does not move the treatment at all, so it shows nothing. Use another."
-        )
+        raise Unestimable("The instrument does not move the treatment at all, so it shows nothing. Use another.")

@@ -210,7 +210,7 @@ def _classify_auto(sample: Sample, arms: Ints) -> tuple[Floats, list[list[Term]]
         models = auto.fit_folds(sample.encoding, sample.table, target, np.zeros_like(arms), splits, [])
         logits = _held_out([[model.stages for model in row] for row in models], sample.table, splits)
         columns.append(auto.calibrate(logits.mean(axis=0)[:, 0], target.values))
-        chosen.append([model.formula.selected for row in models for model in row])
+        chosen.append([model.formula.hints for row in models for model in row])
     hints = [[term for terms in fold for term in terms] for fold in zip(*chosen, strict=True)]
     return np.column_stack(columns if count > 2 else [1 - columns[0], columns[0]]), hints
 
@@ -245,7 +245,7 @@ def _fit_each_arm(sample: Sample, user: Any, values: Floats, arms: Ints, train: 
     """The user's regressor in each arm, or else least squares."""
     expand = partial(sample.encoding.expand, most_levels=None) if sample.is_linear else sample.encoding.expand
     centre = values.mean()
-    fits = []
+    fits: list[Any] = []
     for arm in range(arms.max() + 1):
         rows = train & (arms == arm)
         x, y = expand(sample.table[rows]), values[rows] - centre
@@ -263,9 +263,7 @@ def _clone(estimator: Any, seed: int) -> Any:
     from sklearn.base import clone
 
     copy = clone(estimator)
-    unseeded = [
-        key for key, value in copy.get_params().items() if key.endswith("random_state") and value is None
-    ]
+    unseeded = [key for key, value in copy.get_params().items() if key.endswith("random_state") and value is None]
     return copy.set_params(**dict.fromkeys(unseeded, seed))
 
 
@@ -278,8 +276,6 @@ def _held_out(models: Sequence[Sequence[Predictor]], table: Matrix, splits: Ints
     return np.stack(by_split)
 
 
-def _average(
-    encoding: Encoding, exact: bool, models: list[list[Predictor]], features: pd.DataFrame
-) -> Floats:
+def _average(encoding: Encoding, exact: bool, models: list[list[Predictor]], features: pd.DataFrame) -> Floats:
     table = encoding.table(features, exact=exact)
     return np.asarray(sum(model(table) for row in models for model in row) / sum(map(len, models)))

@@ -27,9 +27,7 @@ class Means:
     def over(self, other: "Means") -> "Means":
         """The ratio, by the delta method."""
         ratio = self.values / other.values
-        return replace(
-            self, values=ratio, influence=(self.influence - ratio * other.influence) / other.values
-        )
+        return replace(self, values=ratio, influence=(self.influence - ratio * other.influence) / other.values)
 
     def contrast(self) -> Contrast:
         covariance = self.influence.T @ self.influence
@@ -91,9 +89,7 @@ class Scores:
         return self.outcome - self.predictions[np.arange(len(self.outcome)), self.design.arms]
 
 
-def _arm_mean(
-    y: Floats, m: Floats, share: Floats, weights: Floats, groups: Ints
-) -> tuple[float, Floats, float]:
+def _arm_mean(y: Floats, m: Floats, share: Floats, weights: Floats, groups: Ints) -> tuple[float, Floats, float]:
     share, weights = share / share.sum(), weights / weights.sum()
     predicted, missed = share @ m, weights @ (y - m)
     influence = np.zeros(groups.max() + 1)
@@ -101,7 +97,7 @@ def _arm_mean(
         # A cluster pulls the mean towards itself by its share of the weight, which hides that much error.
         leverage = np.bincount(groups, weight)
         influence += np.bincount(groups, weight * values) / np.sqrt(np.maximum(1 - leverage, 1e-12))
-    return float(predicted + missed), influence, effective_size(leverage)
+    return float(predicted + missed), influence, effective_size(leverage.astype(float))
 
 
 def mean_of(values: Floats, groups: Ints) -> Contrast:

@@ -53,12 +53,8 @@ def sensitivity(scores: Scores, variant: int = 1) -> Sensitivity:
     return Sensitivity(contrast, float(scale), benchmark)
 
 
-def dose_sensitivity(
-    sample: Sample, y: Floats, dose: Floats, contrast: Contrast, scale: float
-) -> Sensitivity:
-    return Sensitivity(
-        contrast, scale, _strongest(sample, np.flatnonzero(sample.draw(BENCHMARK_UNITS)), y, dose)
-    )
+def dose_sensitivity(sample: Sample, y: Floats, dose: Floats, contrast: Contrast, scale: float) -> Sensitivity:
+    return Sensitivity(contrast, scale, _strongest(sample, np.flatnonzero(sample.draw(BENCHMARK_UNITS)), y, dose))
 
 
 def _equal_share(squared_bias: float) -> float:

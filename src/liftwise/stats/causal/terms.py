@@ -19,12 +19,14 @@ class Shape(IntEnum):
     BELOW = 2
     RISE = 3
     FALL = 4
+    BUMP = 5
 
 
 class Factor(NamedTuple):
     column: int
     shape: Shape = Shape.LINE
     knot: float = 0.0
+    width: float = 1.0
 
     def of(self, inputs: Matrix) -> Matrix:
         x = inputs[:, self.column]
@@ -32,7 +34,9 @@ class Factor(NamedTuple):
             return x
         if self.shape in (Shape.ABOVE, Shape.BELOW):
             return (x > self.knot if self.shape == Shape.ABOVE else x <= self.knot).astype(x.dtype)
-        return np.maximum(x - self.knot if self.shape == Shape.RISE else self.knot - x, 0)
+        if self.shape == Shape.BUMP:
+            return np.asarray(np.exp(-np.minimum(((x - self.knot) / self.width) ** 2, 12)))
+        return np.asarray(np.maximum(x - self.knot if self.shape == Shape.RISE else self.knot - x, 0))
 
 
 Term = tuple[Factor, ...]
@@ -40,6 +44,11 @@ Term = tuple[Factor, ...]
 
 def times(term: Term, *factors: Factor) -> Term:
     return tuple(sorted((*term, *factors)))
+
+
+def is_corner(term: Term) -> bool:
+    """Whether it has steps in two columns or more, as a tree's leaf does."""
+    return len({factor.column for factor in term if factor.shape in (Shape.ABOVE, Shape.BELOW)}) > 1
 
 
 def evaluate(terms: list[Term], inputs: Matrix) -> Matrix:
@@ -100,6 +109,31 @@ class Screen:
         pairs = zip(*np.unravel_index(best, gains.shape), strict=True)
         return [(Factor(int(i)), Factor(int(j))) for i, j in pairs if gains[i, j] > 4]
 
+    def sharpen(self, terms: list[Term], slopes: Floats, gradient: Floats, weights: Floats) -> list[Term]:
+        """Move each step to the best cut within a bin of it.
+
+        The arm's model and the outcome's would otherwise miss the same sliver of units, and that is bias.
+        """
+        steps = {f: (f.column, f.knot) for t in terms for f in t if f.shape in (Shape.ABOVE, Shape.BELOW)}
+        moved = {}
+        for column, knot in set(steps.values()):
+            x, grid = self.inputs[:, column], self.knots[column]
+            start, end = grid[grid < knot].max(initial=-np.inf), grid[grid > knot].min()
+            rows = np.flatnonzero((x > start) & (x < end))
+            rows = rows[np.argsort(x[rows], kind="stable")]
+            near, jump = self.inputs[rows], np.zeros(len(rows))
+            for term, slope in zip(terms, slopes, strict=True):
+                for factor in (f for f in term if steps.get(f) == (column, knot)):
+                    rest = evaluate([tuple(f for f in term if f != factor)], near)[0]
+                    jump += (slope if factor.shape == Shape.ABOVE else -slope) * rest
+            # What each row adds to the loss by being below the cut rather than above it.
+            costs = jump * (2 * gradient[rows] + np.where(x[rows] > knot, 1, -1) * weights[rows] * jump)
+            ends = np.flatnonzero(np.diff(x[rows]))
+            if len(ends):
+                moved[column, knot] = float(x[rows[ends[np.cumsum(costs)[ends].argmin()]]])
+        new = {factor: factor._replace(knot=moved[step]) for factor, step in steps.items() if step in moved}
+        return list(dict.fromkeys(times((), *(new.get(f, f) for f in term)) for term in terms))
+
     def _factors(self, kind: int, column: int, knot: float) -> list[Factor]:
         if kind == 0:
             return [Factor(column)]
@@ -137,7 +171,7 @@ def _knots(values: Matrix) -> Matrix:
         ranks = np.arange(1, BINS, 2) / BINS
         by_row, by_value = ranks * len(ordered), (ranks[:-1] + 1 / BINS) * len(distinct)
         distinct = np.union1d(ordered[by_row.astype(int)], distinct[by_value.astype(int)])
-    return distinct[distinct < ordered[-1]]
+    return np.asarray(distinct[distinct < ordered[-1]])
 
 
 def _above(histogram: Floats) -> Floats:

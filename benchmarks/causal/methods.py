@@ -1,0 +1,101 @@
+"""liftwise and its peers behind one call. Peers get LightGBM's defaults and five folds."""
+
+import json
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from families import Cohort
+from scipy.special import stdtrit
+
+
+def liftwise(cohort: Cohort, with_effects: bool) -> dict:
+    from liftwise.stats import causal
+
+    design = causal.Design(causal.Sample(cohort.features), cohort.arms, ["control", "treated"])
+    scores = design.aipw(cohort.outcome)
+    found = scores.contrast()
+    result = {"estimate": found.effect, "margin": stdtrit(found.df, 0.975) * found.se}
+    result["refused"] = causal.overlap(design).status == "fail"
+    if with_effects:
+        result["effects"] = causal.cate(scores)[1].predict(cohort.features)
+    return result
+
+
+def _matrix(features: pd.DataFrame) -> np.ndarray:
+    """The peers take neither categories nor missing values: indicators for both, and the median."""
+    numbers = pd.get_dummies(features, dtype=float)
+    absent = numbers.isna().loc[:, lambda frame: frame.any()]
+    return np.hstack([numbers.fillna(numbers.median()), absent]).astype(float)
+
+
+def _models():
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    options = {"verbose": -1, "n_jobs": 1, "random_state": 0}
+    return LGBMRegressor(**options), LGBMClassifier(**options)
+
+
+def doubleml(cohort: Cohort, with_effects: bool) -> dict:
+    import doubleml as dml
+
+    np.random.seed(0)
+    data = dml.DoubleMLData.from_arrays(_matrix(cohort.features), cohort.outcome, cohort.arms)
+    model = dml.DoubleMLIRM(data, *_models(), n_folds=5).fit()
+    return {"estimate": model.coef[0], "margin": 1.96 * model.se[0]}
+
+
+def econml_dr(cohort: Cohort, with_effects: bool) -> dict:
+    from econml.dr import DRLearner
+
+    x, (regressor, classifier) = _matrix(cohort.features), _models()
+    model = DRLearner(
+        model_propensity=classifier, model_regression=regressor, model_final=regressor, cv=5, random_state=0
+    )
+    effects = model.fit(cohort.outcome, cohort.arms, X=x).effect(x)
+    return {"estimate": effects.mean(), "effects": effects}
+
+
+def econml_forest(cohort: Cohort, with_effects: bool) -> dict:
+    from econml.dml import CausalForestDML
+
+    x, (regressor, classifier) = _matrix(cohort.features), _models()
+    model = CausalForestDML(
+        model_y=regressor, model_t=classifier, discrete_treatment=True, cv=5, n_jobs=1, random_state=0
+    )
+    effects = model.fit(cohort.outcome, cohort.arms, X=x).effect(x)
+    return {"estimate": effects.mean(), "effects": effects, "robust_estimate": model.ate_.item()}
+
+
+METHODS = {method.__name__: method for method in (liftwise, doubleml, econml_dr, econml_forest)}
+
+
+def measure(method: str, name: str, make: Callable[[], Cohort], cache: Path | None, with_effects=False) -> dict:
+    """One method's errors on one cohort. With a `cache` folder, a peer's result is computed only once."""
+    path = cache / f"{method}-{name}.json" if cache and method != "liftwise" else None
+    if path and path.exists():
+        return json.loads(path.read_text())
+    cohort, start = make(), time.process_time()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        result = METHODS[method](cohort, with_effects)
+    row = {"seconds": time.process_time() - start, "error": result["estimate"] - cohort.average}
+    if "margin" in result:
+        row |= {"covered": abs(row["error"]) <= result["margin"], "margin": result["margin"]}
+        row["refused"] = result.get("refused", False)
+    if "robust_estimate" in result:
+        row["robust_error"] = result["robust_estimate"] - cohort.average
+    if "effects" in result:
+        row["cate_error"] = np.sqrt(np.mean((result["effects"] - cohort.effects) ** 2))
+    row = {"method": method, **{key: float(value) for key, value in row.items()}}
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(row))
+    return row
+
+
+def rms(values) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
