@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from liftwise.causes.search import drivers
     from liftwise.definitions.errors import DefinitionError
     from liftwise.frames import analyze
     from liftwise.project import Project
     from liftwise.readout import Readout
     from liftwise.warehouse.errors import DataError
 
-__all__ = ["DataError", "DefinitionError", "Project", "Readout", "analyze"]
+__all__ = ["DataError", "DefinitionError", "Project", "Readout", "analyze", "drivers"]
 
 # Imported on first use, so that commands which read no data start quickly.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "Project": "project",
     "Readout": "readout",
     "analyze": "frames",
+    "drivers": "causes.search",
 }
 
 

@@ -25,10 +25,13 @@ def analyze(data: Any, /, *, as_of: When = None, name: str = "analysis", **keys:
     """Analyses a pandas, Polars or Arrow table as the assignment. It is left unchanged, and nothing is stored.
 
     `keys` are an experiment's, and the assignment's `unit`, `time`, `time_format`, `columns` and
-    `categorical`. Further tables join as `sources={"orders": {"table": frame, "unit": ..., "time": ...}}`.
+    `categorical`. Further tables join as `sources={"orders": {"table": frame, "unit": ..., "time": ...}}`,
+    and `population` may be a table.
     """
     own = {key: keys.pop(key) for key in _SOURCE_KEYS if key in keys}
     sources = {"data": {"table": data} | own | keys.pop("assignment", {})} | keys.pop("sources", {})
+    if not isinstance(keys.get("population"), str | dict | None):
+        sources["population"], keys["population"] = {"table": keys["population"]}, "population"
     mentioned = set(words_in([keys, sources]))
     tables = {}
     for index, (source, entry) in enumerate(sources.items()):

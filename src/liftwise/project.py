@@ -122,3 +122,19 @@ class Project:
         definition = self.catalog.define(name, overrides)
         with self.connect() as warehouse:
             return replay(History(definition, as_of, warehouse), runs)
+
+    def unit_weights(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
+        """The whole unit table, with the `weight` that makes the arms alike."""
+        from liftwise.readout import Readout
+
+        fitter = Readout.of(self.plan(name, as_of, **{"model_units": 2**62} | overrides), self.connect).fitter
+        units = fitter.rows.frame()
+        units["lw_weight" if "weight" in units else "weight"] = fitter.weights().to_numpy()
+        return units
+
+    def drivers(self, source: str, /, outcome: str, html: str | Path | None = None, **options: Any) -> "pd.DataFrame":
+        """`liftwise.drivers` on a source of the project, or on a file."""
+        from liftwise.causes.search import Question, as_table
+        from liftwise.causes.sources import drivers_in
+
+        return as_table(drivers_in(self.catalog, self.connect, str(source), Question(outcome, **options)), html)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any, Self
@@ -11,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from liftwise.analysis.conclude import conclude, new_run_id
-from liftwise.analysis.measure import measure, unit_weights
-from liftwise.analysis.models import Models
+from liftwise.analysis.measure import measure, read_fitter
+from liftwise.analysis.models import Fitter, Models
 from liftwise.definitions.errors import DefinitionError, suggest
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import as_label
@@ -67,15 +68,18 @@ class Readout:
         """One row for each metric, method, variant and segment level."""
         return pd.DataFrame(map(asdict, self.result.effects)).astype(dict.fromkeys(_FIGURES, float))
 
+    @cached_property
+    def fitter(self) -> Fitter:
+        if self.models.fitter:
+            return self.models.fitter
+        with self.connect() as warehouse:
+            return read_fitter(self.plan, warehouse, self.evidence)
+
     @property
     def weights(self) -> "pd.Series[float]":
         """Each unit's weight, averaging 1 in each arm, that makes the arms alike. Indexed by unit id, or like
         the DataFrame analysed, where a row that was left out has NaN."""
-        if self.models.weights:
-            weights = self.models.weights()
-        else:
-            with self.connect() as warehouse:
-                weights = unit_weights(self.plan, warehouse, self.evidence)
+        weights = self.fitter.weights()
         if self.index is not None:
             return weights.reindex(range(len(self.index))).set_axis(self.index)
         return weights if self.plan.assignment.unit else weights.reset_index(drop=True)

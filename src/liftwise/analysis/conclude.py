@@ -5,6 +5,7 @@ from datetime import date, timedelta
 from importlib.metadata import version
 from secrets import token_hex
 
+from liftwise.analysis.answers import answers_of, support_checks
 from liftwise.analysis.candidates import candidates_of
 from liftwise.analysis.checks import data_checks, enrolment_checks, uneven_presence
 from liftwise.analysis.comparison import Comparison
@@ -40,6 +41,7 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         *(study_checks(plan, models) if models else ()),
         *(Check("inclusion", "warn", message) for message in uneven.values()),
         *data_checks(plan, evidence, comparison),
+        *support_checks(evidence.supposed),
     ]
     checks = [replace(each, waived=e.waive.get(each.name)) if each.status != "pass" else each for each in checks]
     metrics = {o.name: _info(plan, o, evidence.metrics.get(o.name), effects, looks[o.name]) for o in plan.outcomes}
@@ -53,12 +55,15 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         checks=tuple(checks),
         effects=tuple(effects),
         metrics=metrics,
-        errors=tuple(f"{name}: {errors[name]}" for name in metrics if name in errors),
+        errors=(*(f"{name}: {errors[name]}" for name in metrics if name in errors), *evidence.supposed.errors),
         progress=progress,
         impacts=tuple(impacts_of(plan, evidence, headlines)),
         courses=tuple(courses_of(timing, comparison, headlines)),
         segment_tests=tuple(segment_tests(e, candidates, looks)),
         responses=tuple(responses_of(plan, models.responders, looks)) if models and e.cate else (),
+        population=tuple(answers_of(evidence.supposed.population, e.alpha, looks)),
+        policies=tuple(answers_of(evidence.supposed.policies, e.alpha, looks)),
+        accuracy=evidence.supposed.accuracy,
         study=describe_study(plan, models, comparison.names) if models else None,
         entered=_entered(comparison, enrolment) if plan.assignment.time else {},
         left_out={why: _by_arm(comparison, gone.units.sum(axis=0)) for why, gone in enrolment.left_out.items()},

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-import pandas as pd
 import sqlalchemy as sa
 
 from liftwise.analysis.comparison import Comparison
 from liftwise.analysis.enrolment import enrolment_of
-from liftwise.analysis.models import Models, design_weights, fit_models, needs_rows
+from liftwise.analysis.models import Fitter, Models, blank_fitter, fit_models, needs_rows
 from liftwise.analysis.timeline import measure_timelines
 from liftwise.definitions.errors import DefinitionError
 from liftwise.definitions.plan import Outcome, Plan, Total
@@ -60,11 +59,11 @@ def with_units(plan: Plan, warehouse: Warehouse, read: Callable[[UnitTable, dict
         return attempt(found)
 
 
-def unit_weights(plan: Plan, warehouse: Warehouse, evidence: Evidence) -> "pd.Series[float]":
-    """Of a randomised test that needed no rows: all 1, unless ramps made the arms' mixes of phases differ."""
+def read_fitter(plan: Plan, warehouse: Warehouse, evidence: Evidence) -> Fitter:
+    """For the weights of a randomised test that needed no rows: all 1, unless ramps made the arms differ."""
     if not plan.has_arms:
         raise DefinitionError("Weights need arms. Give 'variant' or 'adoption'.")
-    return with_units(plan, warehouse, lambda units, _: design_weights(units, evidence))
+    return with_units(plan, warehouse, lambda units, _: blank_fitter(units, evidence))
 
 
 def outcome_blocks(units: UnitTable, outcomes: list[Outcome], *, adjusted: bool) -> list[tuple[Block, list[Covariate]]]:

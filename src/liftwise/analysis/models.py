@@ -28,7 +28,7 @@ class Models:
     features: Features | None = None
     effects: dict[tuple[str, str], causal.EffectModel] = field(default_factory=dict)
     """By (metric, variant)."""
-    weights: Callable[[], "pd.Series[float]"] | None = None
+    fitter: "Fitter | None" = None
 
 
 def spans_arms(enrolment: Enrolment) -> bool:
@@ -38,7 +38,8 @@ def spans_arms(enrolment: Enrolment) -> bool:
 
 def needs_rows(plan: Plan, enrolment: Enrolment) -> bool:
     e = plan.experiment
-    return bool(plan.method not in ("cuped", "difference") or e.cate or e.treatment or spans_arms(enrolment))
+    asked = e.cate or e.treatment or e.population or e.policies or e.predictions
+    return bool(plan.method not in ("cuped", "difference") or asked or spans_arms(enrolment))
 
 
 def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> tuple[Modelled, Models]:
@@ -46,7 +47,7 @@ def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> 
     share = plan.experiment.model_units / evidence.enrolment.entered.units.sum()
     rows = Rows.read(units, share)
     outcomes = [each for each in plan.outcomes if each.name in evidence.metrics and not each.is_quantile]
-    fitter = _Fitter(plan, rows, Features.of(rows), comparison, evidence.enrolment)
+    fitter = Fitter(plan, rows, Features.of(rows), comparison, evidence.enrolment)
     modelled = Modelled(len(rows.table), bool(share < 1), tuple(fitter.features.frame.columns))
     modelled = replace(modelled, fits=tuple(fit for outcome in outcomes for fit in fitter.fits(outcome)))
     primaries = [outcome for outcome in outcomes if outcome.role == "primary"]
@@ -63,16 +64,18 @@ def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> 
             except Unestimable as reason:
                 responders.append(Responders(outcome.name, variant, None, str(reason)))
     modelled = replace(modelled, responders=tuple(responders), sensitivity=fitter.sensitivity)
-    return modelled, Models(fitter.features, effects, fitter.weights if plan.has_arms else None)
+    return modelled, Models(fitter.features, effects, fitter if plan.has_arms else None)
 
 
-def design_weights(units: UnitTable, evidence: Evidence) -> "pd.Series[float]":
+def blank_fitter(units: UnitTable, evidence: Evidence) -> "Fitter":
     plan, rows = units.survey.plan, Rows.read(units)
-    return _Fitter(plan, rows, Features.of(rows), Comparison.of(plan, evidence.enrolment), evidence.enrolment).weights()
+    return Fitter(plan, rows, Features.of(rows), Comparison.of(plan, evidence.enrolment), evidence.enrolment)
 
 
 @dataclass
-class _Fitter:
+class Fitter:
+    """The rows, and the models that have been fitted to them so far."""
+
     plan: Plan
     rows: Rows
     features: Features
@@ -147,7 +150,7 @@ class _Fitter:
             fitted[known] = causal.regress(sample, values[known] - means[self.arms[known]]).held_out[:, 0]
         return np.tile(fitted[:, None], len(self.comparison.names))
 
-    def _compared(self, code: int) -> Any:
+    def compared(self, code: int) -> Any:
         """In a randomised test, the phases that had both arms."""
         return (self.shares[:, [0, code]] > 0).all(axis=1) if self.plan.randomized else True
 
@@ -167,13 +170,13 @@ class _Fitter:
                     yield _attempt(blank, self._contrast, outcome, method, code, where if segment else None)
             if e.treatment and len(outcome.parts) == 1:
                 name = e.treatment if len(self.comparison.variants) == 1 else f"{e.treatment} ({variant})"
-                values = np.where(self._compared(code), self.rows.outcome(outcome)[0], np.nan)
+                values = np.where(self.compared(code), self.rows.outcome(outcome)[0], np.nan)
                 control, treated = (int((~np.isnan(values) & (self.arms == arm)).sum()) for arm in (0, code))
                 blank = Fit(outcome.name, "iv", name, None, None, control, treated, None)
                 yield _attempt(blank, self._compliers, values, code)
 
     def _contrast(self, outcome: Outcome, method: str, code: int, where: Any) -> Contrast:
-        return self.scores(outcome, method, self._compared(code)).contrast(code, where)
+        return self.scores(outcome, method, self.compared(code)).contrast(code, where)
 
     def _compliers(self, values: Floats, code: int) -> causal.Instrumented:
         return causal.compliers(self.design, values, self.numbers(str(self.plan.experiment.treatment)), code)
@@ -233,7 +236,7 @@ class _Fitter:
 
     def responders(self, outcome: Outcome, code: int) -> tuple[causal.Heterogeneity, causal.EffectModel]:
         cost = self.plan.experiment.cost if outcome is self.plan.outcomes[0] else 0.0
-        scores = self.scores(outcome, "aipw", self._compared(code))
+        scores = self.scores(outcome, "aipw", self.compared(code))
         lower = outcome.metric.direction == "decrease"
         return causal.cate(scores, code, self.features.modifiers, cost=cost, lower_is_better=lower)
 

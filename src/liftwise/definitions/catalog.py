@@ -12,7 +12,7 @@ from liftwise.definitions.errors import DefinitionError, suggest
 from liftwise.definitions.models import Experiment, Settings, Shared
 
 SUFFIXES = (".yaml", ".yml")
-_MERGED = ("exclude", "waive", "sources", "metrics")
+_MERGED = ("exclude", "waive", "policies", "sources", "metrics")
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,8 @@ def define(
     document = merge(shared, document)
     for key, value in overrides.items():
         document = _override(document, key, value)
-    if isinstance(document.get("assignment"), dict):
-        key = next(key for key in document if key == "assignment")
-        document = merge(document, {"sources": {key: document[key]}, key: "assignment"})
+    for key in [key for key in document if key in ("assignment", "population") and isinstance(document[key], dict)]:
+        document = merge(document, {"sources": {key: document[key]}, key: str(key)})
     for section, entries in shared.items():
         own[section] |= {k: v for k, v in _entries(document, section).items() if entries.get(k) is not v}
     document = _without_unused(document, own)
@@ -134,7 +133,7 @@ def _override(document: Document, dotted: str, value: Any) -> Document:
     if not isinstance(inner, dict):
         raise DefinitionError(f"override: '{key}' has no parts, so '{dotted}' cannot be set. Set '{key}' whole.")
     # These mappings' keys are labels, which may hold dots themselves.
-    flat = key in ("split", "guardrails", "pool", "exclude", "waive", "columns")
+    flat = key in ("split", "guardrails", "pool", "exclude", "waive", "policies", "columns")
     changed = overlay(inner, {placed(rest, "override"): value}) if flat else _override(inner, rest, value)
     return {**document, key: changed}
 

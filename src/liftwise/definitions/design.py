@@ -27,6 +27,8 @@ CHECKS = (
     "placebo",
     "sensitivity",
     "instrument_strength",
+    "population_coverage",
+    "policy_support",
 )
 
 
@@ -111,7 +113,10 @@ def _rules(e: Experiment) -> list[tuple[str, str, object]]:
             "this applies to the arms of an observational cohort.",
             e.estimand != "ate" and "aipw" not in methods,
         ),
-        ("cate", "this needs arms. Give 'variant' or 'adoption'.", e.cate and e.treatment and not has_arms),
+        *(
+            (key, "this needs arms. Give 'variant' or 'adoption'.", getattr(e, key) and e.treatment and not has_arms)
+            for key in ("cate", "population", "policies", "predictions")
+        ),
         ("ramps", "these need the first 'split' too.", e.ramps and not e.split),
         ("ramps", "these need entry times. Give the assignment a 'time'.", e.ramps and not timed),
         ("ramps", "only a randomised split can be ramped.", e.ramps and has_arms and "cuped" not in methods),

@@ -79,6 +79,12 @@ def references(experiment: Experiment, sql: str) -> list[tuple[re.Match[str], st
     return [(match, f"{source}.{column}") for match, source, column in named if source in experiment.sources]
 
 
+def names_in(sql: str) -> set[str]:
+    """The words and `source.column`s of a piece of SQL, in lower case, outside its strings and comments."""
+    found = re.findall(r"""'(?:[^']|'')*'|--[^\n]*|((?:"[^"]+"|\w+)(?:\.(?:"[^"]+"|\w+))?)""", sql)
+    return {name.replace('"', "").casefold() for name in found if name}
+
+
 def check_ids(experiment: Experiment, metric_sources: set[str]) -> None:
     e = experiment
     unit_kind(e)
@@ -89,6 +95,8 @@ def check_ids(experiment: Experiment, metric_sources: set[str]) -> None:
         "covariates": e.covariates,
         "cate": e.cate if isinstance(e.cate, tuple) else (),
         "instruments": e.instruments,
+        "predictions": e.predictions,
+        "policies": [name for sql in e.policies.values() for _, name in references(e, sql)],
         "where": [name for _, name in references(e, e.where or "")],
         "exclude": [name for sql in e.exclude.values() for _, name in references(e, sql)],
     } | {key: [getattr(e, key) or ""] for key in ("cluster", "treatment", "propensity", "placebo", "variant")}

@@ -248,7 +248,14 @@ class Experiment(Shared):
     cate: SwitchOrNames = False
     """Whether to model who responds; or the features that the effect may vary by."""
     cost: Annotated[float, Field(allow_inf_nan=False)] = 0.0
-    """The cost of treating one unit, in the first primary metric's units, for the whom-to-treat rule."""
+    """The cost of treating one unit, in the first primary metric's units, for the whom-to-treat rule and `policies`."""
+    population: Label | None = None
+    """A source of units to carry the effect over to, matched on the features that it has too: a name, or a
+    source written in place."""
+    policies: Rules = {}
+    """SQL by name: rules to value offline. Each gives a unit's arm from what is known at entry."""
+    predictions: Names = ()
+    """Columns in which models predict the first primary metric. Each is scored as if arms had been randomised."""
 
     method: Method | None = None
     """Randomised: `cuped` or `difference`. Observational: `aipw` or `ipw`. A dose: `dml`. Instruments: `iv`."""

@@ -10,7 +10,7 @@ from liftwise.definitions.dates import Dates, When, instant
 from liftwise.definitions.design import check_design, is_randomized, methods_of
 from liftwise.definitions.documents import explain
 from liftwise.definitions.errors import DefinitionError, WrongKey, nearest, suggest
-from liftwise.definitions.ids import check_ids
+from liftwise.definitions.ids import check_ids, names_in
 from liftwise.definitions.models import Agg, Experiment, Method, Metric, Source
 
 Role = Literal["primary", "guardrail", "secondary"]
@@ -112,7 +112,7 @@ class Plan:
     def attributes(self) -> tuple[str, ...]:
         """The columns to carry into the unit table."""
         e = self.experiment
-        named = [*self.features, e.cluster, e.treatment, e.propensity, e.placebo, *e.instruments]
+        named = [*self.features, e.cluster, e.treatment, e.propensity, e.placebo, *e.instruments, *e.predictions]
         return tuple(dict.fromkeys(name for name in named if name and name not in self.histories))
 
     def definition(self) -> dict[str, Any]:
@@ -134,6 +134,11 @@ def make_plan(definition: Definition, as_of: When = None) -> Plan:
     except WrongKey as fault:
         raise DefinitionError(explain(fault, definition.document, definition.file)) from None
     return plan
+
+
+def rule_column(policy: str) -> str:
+    """The unit table's attribute that holds the arm which a policy gives."""
+    return f"policies.{policy}"
 
 
 def _features(experiment: Experiment) -> tuple[str, ...]:
@@ -276,3 +281,16 @@ def _check_uses(plan: Plan) -> None:
         if name in after_entry and name not in plan.histories:
             key = "covariates" if name in e.covariates else "segments" if name in e.segments else "cate"
             raise WrongKey(f"'{name}' is the arm, the treatment or an outcome. Use what is known before entry.", key)
+    _check_what_if(e, {name for name in after_entry if name})
+
+
+def _check_what_if(e: Experiment, after_entry: set[str]) -> None:
+    if e.population and _source(e, e.population, "population").time:
+        raise WrongKey(f"'{e.population}' holds events. Use a source with one row a unit.", "population")
+    for policy, sql in e.policies.items():
+        used = {name.removeprefix(f"{e.assignment.casefold()}.") for name in names_in(sql)}
+        for name in sorted(name for name in after_entry if name.casefold() in used):
+            message = (
+                f"'{name}' is the arm, the treatment or an outcome. A rule can use only what is known before entry."
+            )
+            raise WrongKey(message, "policies", policy)

@@ -1,11 +1,13 @@
 """Results for the terminal."""
 
+from collections.abc import Iterator
 from io import StringIO
 
 from rich.console import Console, Group, RenderableType
 
 from liftwise.reports.tables import plain, plain_table
 from liftwise.results import wording
+from liftwise.results.drivers import Drivers
 from liftwise.results.planning import Replay, Sizing
 from liftwise.results.result import Result
 
@@ -54,12 +56,45 @@ def readout_view(result: Result) -> RenderableType:
         plain(f"{verdict.status.upper()}  {verdict.text}", _COLOURS.get(verdict.status, "")),
         plain_table(columns, rows),
         *(plain(reason) for reason in reasons),
+        *map(plain, _what_if_lines(result)),
         *(
             plain(f"{check.status} {check.name}: {check.message}", _COLOURS[check.status])
             for check in result.checks
             if check.status != "pass" and check.message not in verdict.text
         ),
         "",
+    )
+
+
+def _what_if_lines(result: Result) -> Iterator[str]:
+    for kind, answers in (("population", result.population), ("policy", result.policies)):
+        for each in answers:
+            if each.method == "aipw" and each.gain:
+                gain = wording.estimate_text(each.gain, result.metrics[each.metric])
+                yield f"what if, {kind}: {each.name} against {each.against} for all, {each.metric} {gain}"
+    for score in result.accuracy:
+        if score.variant is None and score.measure == "mse":
+            weighted, logged = wording.figure(score.weighted), wording.figure(score.unweighted)
+            yield f"what if, randomised: {score.model} has a squared error of {weighted} ({logged} as logged)"
+
+
+def drivers_view(found: Drivers) -> RenderableType:
+    rows = [
+        [
+            each.feature,
+            plain(each.standing, "green" * each.selected),
+            wording.figure(each.chi),
+            f"{max(each.share, 0):.1%}",
+            wording.p_value(each.p_value),
+            "" if each.effect is None else f"{wording.figure(each.effect, signed=True)} {each.move}",
+            each.direction or "",
+        ]
+        for each in found.drivers
+    ]
+    return Group(
+        plain(f"What drives {found.outcome} ({found.rows:,} rows; false discovery rate {found.alpha:.3g})", "bold"),
+        plain_table(["candidate", "", "chi", "own share", "p", "direct effect", ""], rows),
+        *map(plain, found.notes),
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
+from liftwise.results.whatif import Supposed
 from liftwise.stats.causal import Balance, Giveaway, Heterogeneity, Instrumented, Overlap, Sensitivity
 from liftwise.stats.contrast import Contrast, Floats
 from liftwise.stats.cuped import Cells
@@ -141,5 +142,6 @@ class Evidence:
     """By metric: why it could not be measured."""
     feeds: dict[str, Feed] = field(default_factory=dict)
     models: Modelled | None = None
+    supposed: Supposed = field(default_factory=Supposed)
     sql: tuple[tuple[str, str], ...] = ()
     """(purpose, statement), in the order run."""

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from liftwise.results.evidence import Comparability
+from liftwise.results.whatif import Accuracy
 
 JSON_FORMAT = 1
 
@@ -158,6 +159,32 @@ class Response:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """To a what-if question. `value` is the metric's mean under it; `estimate` is the gain on `against`."""
+
+    name: str
+    metric: str
+    method: str
+    against: str
+    value: float | None = None
+    value_low: float | None = None
+    value_high: float | None = None
+    estimate: float | None = None
+    se: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_value: float | None = None
+    lift: float | None = None
+    lift_low: float | None = None
+    lift_high: float | None = None
+    reason: str | None = None
+
+    @property
+    def gain(self) -> Estimate | None:
+        return None if self.estimate is None else Estimate(self.estimate, self.ci_low, self.ci_high)
+
+
+@dataclass(frozen=True)
 class Study:
     """The design of an analysis that rests on assumptions, for the page to put before the estimate."""
 
@@ -190,6 +217,9 @@ class Result:
     courses: tuple[Course, ...] = ()
     segment_tests: tuple[SegmentTest, ...] = ()
     responses: tuple[Response, ...] = ()
+    population: tuple[Answer, ...] = ()
+    policies: tuple[Answer, ...] = ()
+    accuracy: tuple[Accuracy, ...] = ()
     study: Study | None = None
     entered: dict[str, tuple[tuple[date, int], ...]] = field(default_factory=dict)
     """By arm: the units that entered on each day."""
@@ -210,6 +240,7 @@ class Result:
     def to_json(self) -> str:
         """The public format, on one line."""
         listed = ("checks", "effects", "impacts", "courses", "segment_tests", "responses")
+        supposed = ("population", "policies", "accuracy")
         public = {
             "format": JSON_FORMAT,
             "experiment": self.experiment,
@@ -218,7 +249,7 @@ class Result:
             "control": self.control,
             "units": self.units,
             "verdict": asdict(self.verdict),
-            **{name: [asdict(each) for each in getattr(self, name)] for name in listed},
+            **{name: [asdict(each) for each in getattr(self, name)] for name in (*listed, *supposed)},
             "metrics": {name: asdict(info) for name, info in self.metrics.items()},
             "progress": self.progress and asdict(self.progress),
             "left_out": self.left_out,

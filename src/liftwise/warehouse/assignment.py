@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from liftwise.definitions.ids import ids_of, link_of, references, split_reference, unit_kind
-from liftwise.definitions.plan import Total
+from liftwise.definitions.plan import Total, rule_column
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.connection import Query
 from liftwise.warehouse.dialects import Column, Kind
@@ -155,12 +155,17 @@ class Scope:
 def read_assignment(sources: Sources, totals: list[Total]) -> Assignment:
     """`totals` are those that come from tables of units."""
     plan, e = sources.plan, sources.plan.experiment
-    scope = Scope(sources, totals, [*plan.attributes, *filter(None, [e.variant])], [e.where, *e.exclude.values()])
+    conditions = [e.where, *e.exclude.values(), *e.policies.values()]
+    scope = Scope(sources, totals, [*plan.attributes, *filter(None, [e.variant])], conditions)
     relation, dialect = scope.relation, sources.warehouse.dialect
     ids = ids_of(e, e.assignment)
     unit = relation.column(ids[unit_kind(e)]) if ids else None
     label = scope.column(e.variant) if e.variant else Value(sa.literal("all"), "text", dialect)
     attributes = {name: scope.attribute(index, name) for index, name in enumerate(plan.attributes)}
+    for index, (name, sql) in enumerate(e.policies.items()):
+        with blamed(f"policies.{name}"):
+            arm = relation.value(str(scope.rewritten(sql)))
+        attributes[rule_column(name)] = Attribute(alias("rule", index, name), "text", True), arm.text()
     rules = []
     for index, (name, sql) in enumerate(e.exclude.items()):
         with blamed(f"exclude.{name}"):

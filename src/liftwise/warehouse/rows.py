@@ -39,6 +39,7 @@ class Rows:
             query = sa.select(*(drawn.c[name] for name in columns)).where(drawn.c.lot < int(share * 2**32))
         table = survey.warehouse.arrow(query, "Read the units")
         content = [name for name in list(columns)[1:] if table[name].null_count < len(table)]
+        content.sort(key=lambda name: name.startswith("rule"))  # So that adding a policy moves no unit's fold.
         keys = ["unit"] if survey.assignment.id_kind else content
         return cls(units, table.sort_by([(name, "ascending") for name in keys]))
 

@@ -1,0 +1,190 @@
+"""A regression that is cheap to fit again without some columns: stepwise terms, then trees on what they leave.
+
+Only what beats chance enters. So a model uses few columns, and without any other it would be the same model.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import log
+from typing import Any
+
+import numpy as np
+
+from liftwise.causes.basis import Basis
+from liftwise.stats.causal.encoding import Mask
+from liftwise.stats.contrast import Floats, Ints
+
+Term = tuple[int, ...]
+"""The product of these atoms."""
+
+MOST_TERMS = 250
+PRODUCTS = 10
+"""How many interactions each of the rounds of screening puts forward."""
+
+
+def values_of(basis: Basis, terms: Sequence[Term]) -> Floats:
+    found = np.ones((len(basis.atoms), len(terms)), order="F")
+    for index, term in enumerate(terms):
+        for atom in term:
+            found[:, index] *= basis.atoms[:, atom]
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    basis: Basis
+    terms: list[Term]
+    slopes: Floats
+    fitted: Floats
+    """For every row, trained on or not."""
+    trees: Any = None
+
+    @cached_property
+    def tree_columns(self) -> set[int]:
+        return set(np.flatnonzero(self.trees.feature_importance()).tolist()) if self.trees else set()
+
+    @cached_property
+    def columns(self) -> set[int]:
+        return {int(self.basis.owner[atom]) for term in self.terms for atom in term if atom} | self.tree_columns
+
+    def moved(self, rows: Ints, columns: Collection[int], donors: Ints) -> Floats:
+        """The prediction for `rows` with those columns taken from `donors`, up to a part that ignores them."""
+        atoms, owner, total = self.basis.atoms, self.basis.owner, np.zeros(len(rows))
+        for term, slope in zip(self.terms, self.slopes, strict=True):
+            if any(owner[atom] in columns for atom in term):
+                total += slope * np.prod([atoms[:, a][donors if owner[a] in columns else rows] for a in term], axis=0)
+        if self.tree_columns.intersection(columns):
+            table = self.basis.table[rows]
+            table[:, list(columns)] = self.basis.table[:, list(columns)][donors]
+            total += self.trees.predict(table, num_threads=1)
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """Fits on the rows that `train` marks. `gram` holds the atoms' cross-products over them."""
+
+    basis: Basis
+    train: Mask
+    gram: Floats
+    kept: Collection[int] = ()
+    """Columns whose straight line is in every model."""
+    strictness: float = 1.0
+
+    def formula(self, target: Floats, without: Collection[int] = ()) -> Model:
+        basis, masked, count = self.basis, target * self.train, int(self.train.sum())
+        barred = np.isin(basis.owner, list(without))
+        terms: list[Term] = [(atom,) for atom in range(len(barred))]
+        gram, cross = self.gram, masked @ basis.atoms
+        hurdles = np.where(barred, np.inf, 2 * log(len(barred) + 10) * self.strictness)
+        hurdles[[0, *basis.of_columns(set(self.kept) - set(without), 1)]] = 0
+        products, hurdle = np.empty((len(target), 0)), 4 * log(len(basis.factors) + 5) * self.strictness
+        fresh = 0  # Where the newest products begin: a round that picks none of them is the last.
+        for last in (False, False, False, True):
+            chosen = _stepwise(gram, cross, float(masked @ masked), count, hurdles)
+            slopes = np.linalg.solve(gram[np.ix_(chosen, chosen)], cross[chosen]).astype(float)
+            picked = [terms[index] for index in chosen]
+            model = Model(basis, picked, slopes, values_of(basis, picked) @ slopes)
+            if last or max(chosen) < fresh:
+                break
+            if not (new := [t for t in self._promising(model, target, barred, 0.7 * hurdle) if t not in terms]):
+                break
+            fresh = len(terms)
+            values = values_of(basis, new) * self.train[:, None]
+            side = np.hstack([values.T @ basis.atoms, values.T @ products])
+            gram, cross = np.block([[gram, side.T], [side, values.T @ values]]), np.append(cross, masked @ values)
+            products, terms, hurdles = (
+                np.hstack([products, values]),
+                terms + new,
+                np.append(hurdles, [hurdle] * len(new)),
+            )
+        return model
+
+    def _promising(self, model: Model, target: Floats, barred: Mask, hurdle: float) -> list[Term]:
+        """The products of two factors, or of a chosen pair and a factor, that best match the residual."""
+        basis, missed = self.basis, (target - model.fitted) * self.train
+        residual = (missed / (np.linalg.norm(missed) or 1)).astype(np.float32)[:, None]
+        factors, pairs = basis.factor_values, [term for term in model.terms if len(term) == 2][:PRODUCTS]
+        left = values_of(basis, pairs).astype(np.float32)
+        scores = np.vstack(
+            [
+                np.triu(((factors * residual).T @ factors) ** 2 / basis.factor_sizes),
+                ((left * residual).T @ factors) ** 2
+                / np.outer((left**2).mean(axis=0) + 1e-6, np.ones(factors.shape[1])),
+            ]
+        )
+        out = np.flatnonzero(barred[basis.factors])
+        scores[out] = scores[:, out] = 0
+        stems, flat = [*((atom,) for atom in basis.factors), *pairs], scores.ravel()
+        above = np.flatnonzero(flat > hurdle)
+        best = zip(*np.unravel_index(above[np.argsort(-flat[above])[:PRODUCTS]], scores.shape), strict=True)
+        return list(dict.fromkeys(tuple(sorted(map(int, (*stems[i], basis.factors[j])))) for i, j in best))
+
+    def fit(self, target: Floats, without: Collection[int] = ()) -> Model:
+        import lightgbm
+
+        model, table = self.formula(target, without), self.basis.table
+        allowed = [column for column in range(table.shape[1]) if column not in without]
+        residual = (target - model.fitted)[self.train]
+        residual = np.clip(residual, -5 * residual.std(), 5 * residual.std())
+        if not allowed or residual.std() < 1e-6 or len(residual) < 100:
+            return model
+        hurdle = (2 * log(63 * table.shape[1]) + 4) * residual.var()
+        settings = _TREES | {"min_gain_to_split": hurdle, "interaction_constraints": [allowed]}
+        booster = lightgbm.Booster(settings, self._binned.set_label(residual))
+        for _ in range(40):
+            if booster.update():  # No split beats the hurdle.
+                break
+        if not booster.feature_importance().any():
+            return model
+        return replace(model, fitted=model.fitted + np.asarray(booster.predict(table, num_threads=1)), trees=booster)
+
+    def refit(self, model: Model, target: Floats, without: Collection[int]) -> Model:
+        return self.fit(target, without) if model.columns.intersection(without) else model
+
+    @cached_property
+    def _binned(self) -> Any:
+        import lightgbm
+
+        table, labels = self.basis.table[self.train], np.flatnonzero(self.basis.is_label).tolist()
+        return lightgbm.Dataset(table, np.zeros(len(table)), categorical_feature=labels, params=_TREES).construct()
+
+
+_TREES: dict[str, Any] = {
+    "objective": "l2",
+    "learning_rate": 0.4,
+    "num_leaves": 12,
+    "max_bin": 63,
+    "bin_construct_sample_cnt": 20_000,
+    "feature_pre_filter": False,
+    "force_col_wise": True,
+    "deterministic": True,
+    "num_threads": 1,
+    "verbose": -1,
+}
+
+
+def _stepwise(gram: Floats, cross: Floats, total: float, rows: int, hurdles: Floats) -> list[int]:
+    """Least squares, forwards and then backwards. A term stays if its squared t beats its hurdle."""
+    most = min(MOST_TERMS, rows // 4) + int((hurdles == 0).sum())
+    sizes, floor = np.diag(gram).copy(), 1e-10 * total + 1e-300
+    left, match, factor = sizes.copy(), cross.copy(), np.zeros((most, len(cross)))
+    chosen: list[int] = []
+    while len(chosen) < most:
+        noise = max(total, floor) / max(rows - len(chosen), 1)
+        margin = np.where(hurdles == 0, np.inf, match**2 / np.maximum(left, 1e-12) / noise - hurdles)
+        margin[left <= 1e-7 * sizes + 1e-9] = -1
+        if margin[best := int(margin.argmax())] <= 0:
+            break
+        step, root = len(chosen), np.sqrt(left[best])
+        factor[step] = (gram[best] - factor[:step, best] @ factor[:step]) / root
+        gain = match[best] / root
+        match, left, total = match - gain * factor[step], left - factor[step] ** 2, total - gain**2
+        chosen.append(best)
+    while True:
+        inverse = np.linalg.inv(gram[np.ix_(chosen, chosen)])
+        margin = (inverse @ cross[chosen]) ** 2 / np.diag(inverse) / noise - hurdles[chosen]
+        if margin.min() >= 0 or len(chosen) == 1:
+            return chosen
+        del chosen[int(margin.argmin())]

@@ -1,0 +1,64 @@
+"""The commands that look beyond a readout: drivers, and weights for users' own models."""
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from liftwise.cli.shell import AsJson, AsOf, Name, Root, Settings, app, open_project, overrides, say, show, working
+from liftwise.definitions.errors import DefinitionError
+
+Columns = list[str] | None
+
+
+@app.command()
+def drivers(
+    source: Annotated[str, typer.Argument(metavar="FILE or SOURCE", help="CSV, Parquet, or a source of the project.")],
+    outcome: Annotated[str, typer.Option(metavar="COLUMN", help="What is to be explained.")],
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="When. It makes the rows a time series.")] = None,
+    series: Annotated[str | None, typer.Option(metavar="COLUMN", help="Tells several time series apart.")] = None,
+    lags: Annotated[int, typer.Option(min=1, help="How many steps back to look.")] = 1,
+    features: Annotated[Columns, typer.Option("--feature", metavar="COLUMN", help="A candidate. Default: all.")] = None,
+    exclude: Annotated[Columns, typer.Option(metavar="COLUMN", help="No candidate.")] = None,
+    alpha: Annotated[float, typer.Option(help="The false discovery rate.")] = 0.05,
+    seed: Annotated[int, typer.Option(min=0, help="Of the folds.")] = 0,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page. Default: in reports/site.")] = None,
+    as_json: AsJson = False,
+    root: Root = Path(),
+) -> None:
+    """Find which columns drive an outcome, in a table or in time series."""
+    from liftwise.causes.search import Question, drivers_page
+    from liftwise.causes.sources import drivers_in
+    from liftwise.reports.pages import write_whole
+    from liftwise.reports.terminal import drivers_view
+
+    project, question = open_project(root), Question(outcome, time, series, lags, features, exclude or (), alpha, seed)
+    with working(f"Looking for what drives {outcome}"):
+        found = drivers_in(project.catalog, project.connect, source, question)
+    print(json.dumps(asdict(found), allow_nan=False)) if as_json else show(drivers_view(found))
+    stem = re.sub(r"\W+", "_", f"{Path(source).name.partition('.')[0]} {found.outcome}")
+    page = out or project.site / f"drivers_{stem}.html"
+    write_whole(page, drivers_page(found, project.root / "reports" / "templates"))
+    say(f"Wrote {page}")
+
+
+@app.command()
+def weights(
+    name: Name,
+    out: Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write: .parquet or .csv.")],
+    as_of: AsOf = None,
+    settings: Settings = None,
+    root: Root = Path(),
+) -> None:
+    """Write the unit table with the weights that make the arms alike, for training any model."""
+    from liftwise.reports.exports import check_format, export
+
+    project, keys = open_project(root), overrides(settings, as_of=as_of)
+    if problem := check_format(out):
+        raise DefinitionError(problem)
+    with working(f"Weighting {name}"):
+        export(project.unit_weights(name, **keys), out)
+    say(f"Wrote {out}")

@@ -1,0 +1,58 @@
+"""What a driver analysis found."""
+
+from dataclasses import dataclass
+
+from liftwise.results.wording import figure, listing
+
+
+@dataclass(frozen=True)
+class Driver:
+    """One candidate. The direct effect and the lags are given for those that are selected."""
+
+    feature: str
+    chi: float
+    """The outcome's variance that only this feature explains. Being an estimate, it can fall below 0."""
+    chi_se: float
+    chi_p_value: float
+    """Of the one-sided paired test, which is safe but weak."""
+    share: float
+    """Chi over the outcome's variance."""
+    share_se: float
+    p_value: float
+    """Of the covariance tests combined."""
+    q_value: float
+    """The smallest false discovery rate at which it is selected."""
+    selected: bool
+    effect: float | None = None
+    """The mean change in the outcome as the feature goes from `low` to `high`, the others held fixed."""
+    low: float | str | None = None
+    high: float | str | None = None
+    direction: str | None = None
+    lags: tuple[int, ...] = ()
+    hidden_by: tuple[str, ...] = ()
+    """Near-duplicates that drive the outcome together with it, though none can be told from the others."""
+
+    @property
+    def standing(self) -> str:
+        if not self.selected:
+            return f"hidden by {listing(list(self.hidden_by))}" if self.hidden_by else "not shown"
+        return "✓ driver" + f", at lag {listing([str(lag) for lag in self.lags])}" * bool(self.lags)
+
+    @property
+    def move(self) -> str:
+        low, high = (figure(end) if isinstance(end, float) else end for end in (self.low, self.high))
+        return f"from {low} to {high}"
+
+
+@dataclass(frozen=True)
+class Drivers:
+    outcome: str
+    rows: int
+    alpha: float
+    lags: int | None
+    """None for a table."""
+    explained: float
+    """The share of the outcome's variance that everything together predicts, on rows held out."""
+    drivers: tuple[Driver, ...]
+    """The selected first, each lot by chi."""
+    notes: tuple[str, ...]
