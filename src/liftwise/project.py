@@ -109,7 +109,8 @@ class Project:
 
     def power(self, name: str | Path, /, as_of: When = None, power: float = 0.8, **overrides: Any) -> "list[Sizing]":
         """For each primary metric, the units and days needed to detect `mde`."""
-        from liftwise.analysis.replay import History, size
+        from liftwise.analysis.replay import History
+        from liftwise.analysis.sizing import size
 
         definition = self.catalog.define(name, overrides)
         with self.connect() as warehouse:

@@ -57,7 +57,7 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         metrics=metrics,
         errors=(*(f"{name}: {errors[name]}" for name in metrics if name in errors), *evidence.supposed.errors),
         progress=progress,
-        impacts=tuple(impacts_of(plan, evidence, headlines)),
+        impacts=tuple(impacts_of(plan, evidence, headlines, metrics)),
         courses=tuple(courses_of(timing, comparison, headlines)),
         segment_tests=tuple(segment_tests(e, candidates, looks)),
         responses=tuple(responses_of(plan, models.responders, looks)) if models and e.cate else (),
@@ -106,8 +106,7 @@ def _info(plan: Plan, outcome: Outcome, measured: Measured | None, effects: list
         label=metric.label or outcome.name,
         role=outcome.role,
         direction=metric.direction,
-        format=metric.format
-        or ("percent" if measured and not outcome.is_quantile and _is_yes_or_no(outcome, measured) else "number"),
+        format=metric.format or ("percent" if _is_yes_or_no(outcome, measured) else "number"),
         currency=plan.experiment.currency,
         description=metric.description,
         margin=outcome.margin,
@@ -117,10 +116,7 @@ def _info(plan: Plan, outcome: Outcome, measured: Measured | None, effects: list
     )
 
 
-def _is_yes_or_no(outcome: Outcome, measured: Measured) -> bool:
+def _is_yes_or_no(outcome: Outcome, measured: Measured | None) -> bool:
     if all(total.agg == "any" for total in outcome.parts):
         return True
-    moments = measured.overall
-    if moments.is_ratio or outcome.parts[0].horizon or moments.centre[0]:
-        return False
-    return measured.peak == 1 and bool(moments.sums[..., 1].sum() == moments.squares[..., 1, 1].sum())
+    return measured is not None and outcome.parts[0].horizon is None and measured.overall.is_yes_or_no

@@ -1,6 +1,5 @@
-"""Replays a definition on history with no treatment: to size a test, and to check its error rate."""
+"""Replays a definition on history with no treatment, and checks its error rate there."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -13,13 +12,12 @@ from liftwise.analysis.measure import is_finite, outcome_blocks, with_units
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import When
 from liftwise.definitions.errors import DefinitionError
-from liftwise.definitions.plan import Outcome, Plan, make_plan
-from liftwise.results.planning import ErrorRate, Replay, Sizing, Span
-from liftwise.stats.contrast import Contrast, Unestimable
+from liftwise.definitions.plan import Plan, make_plan
+from liftwise.results.planning import ErrorRate, Replay
+from liftwise.stats.contrast import Unestimable
 from liftwise.stats.cuped import adjust
-from liftwise.stats.inference import Look, correct, guarded, lift
+from liftwise.stats.inference import Look, correct, guarded
 from liftwise.stats.moments import Moments
-from liftwise.stats.power import detectable, power
 from liftwise.warehouse.connection import Warehouse
 from liftwise.warehouse.errors import DataError
 from liftwise.warehouse.moments import Grid, reduce
@@ -27,7 +25,6 @@ from liftwise.warehouse.units import UnitTable
 
 BUCKETS = 4096
 USUAL_DAYS = 28
-WEEKS_TRIED = (1, 2, 4, 8)
 
 
 class History:
@@ -45,7 +42,6 @@ class History:
         weights.sort(key=lambda arm: arm[0] != (e.control or "control"))
         self.split = {arm: weight / sum(weight for _, weight in weights) for arm, weight in weights}
         self.days = ceil((dates.end - dates.start) / timedelta(days=1)) if dates.start and dates.end else USUAL_DAYS
-        self.look = Look.last() if self.planned.timed and e.peeking == "anytime" else Look()
 
     def plan(self, days: int | None = None) -> Plan:
         e, dates = self.planned.experiment, self.planned.dates
@@ -109,10 +105,6 @@ class History:
                 "another source, add --set assignment=SOURCE --set where=null."
             ) from None
 
-    def primary_level(self) -> float:
-        e = self.planned.experiment
-        return e.alpha if e.correction == "none" else e.alpha / (len(e.primary) * (len(self.split) - 1))
-
 
 def replay(history: History, runs: int) -> Replay:
     """Units fall into buckets by a hash, in one scan; each run deals whole buckets to the arms."""
@@ -139,78 +131,3 @@ def replay(history: History, runs: int) -> Replay:
         else None
     )
     return Replay(plan.name, runs, e.alpha, units, history.split, span, float(np.mean(verdicts)), tuple(rates), skipped)
-
-
-def size(history: History, wanted: float) -> list[Sizing]:
-    """Returning units make neither the count nor the variance grow evenly, so several lengths are replayed."""
-    e = history.planned.experiment
-    if not e.mde:
-        raise DefinitionError("Give the smallest lift that matters: add 'mde: 3%', or --set mde=3%.")
-    critical = history.look.critical(history.primary_level(), float("inf"))
-    measured = {history.days: history.moments(history.plan(), 1)}
-    for days in (7 * weeks for weeks in WEEKS_TRIED if history.planned.timed and 7 * weeks != history.days):
-        with suppress(DataError):
-            measured[days] = history.moments(history.plan(days), 1)
-    shares = list(history.split.values())
-    unevenness = 1 / shares[0] + 1 / min(shares[1:])
-    primaries = [outcome for outcome in history.planned.outcomes if outcome.role == "primary"]
-
-    def span(days: int, outcome: Outcome) -> Span:
-        moments, errors, units = measured[days]
-        if outcome.name in errors:
-            raise Unestimable(errors[outcome.name])
-        cells, plain = (
-            adjust(moments[outcome.name], range(moments[outcome.name].covariates)),
-            adjust(moments[outcome.name]),
-        )
-        mean, variance = float(cells.value[0, 0]), float(cells.variance[0, 0]) * unevenness
-        if not variance > 0:
-            raise Unestimable("It does not vary in this history, so there is nothing to size.")
-        se = lift(Contrast(variance**0.5, variance, 1, mean), 0)[0]
-        removed = 1 - float(cells.variance[0, 0] / plain.variance[0, 0])
-        timed = history.planned.timed
-        return Span(
-            days if timed else None,
-            units,
-            mean,
-            removed,
-            detectable(se, critical, wanted),
-            power(e.mde or 0, se, critical),
-        )
-
-    return [_sizing(history, outcome, span, sorted(measured), wanted) for outcome in primaries]
-
-
-def _sizing(
-    history: History,
-    outcome: Outcome,
-    span: Callable[[int, Outcome], Span],
-    lengths: list[int],
-    wanted: float,
-) -> Sizing:
-    name, mde = history.planned.name, history.planned.experiment.mde or 0.0
-    try:
-        planned = span(history.days, outcome)
-    except Unestimable as reason:
-        return Sizing(name, outcome.name, mde, wanted, history.split, reason=str(reason))
-    spans = []
-    for days in lengths:
-        with suppress(Unestimable):
-            spans.append(span(days, outcome))
-    units = ceil(planned.units * (planned.detectable_lift / mde) ** 2)
-    return Sizing(
-        name, outcome.name, mde, wanted, history.split, units, _days_needed(spans, mde), planned, tuple(spans)
-    )
-
-
-def _days_needed(spans: list[Span], mde: float) -> int | None:
-    """Between replayed lengths, and past the last, the detectable lift follows a power of the length."""
-    points = np.log([(span.days, span.detectable_lift) for span in spans if span.days])
-    if len(points) < 2:
-        return None
-    enough = np.flatnonzero(points[:, 1] <= np.log(mde))
-    if len(enough) and enough[0] == 0:
-        return spans[0].days
-    (x0, y0), (x1, y1) = points[enough[0] - 1 : enough[0] + 1] if len(enough) else points[[0, -1]]
-    days = x1 + (np.log(mde) - y1) * (x1 - x0) / (y1 - y0) if y1 < y0 else np.inf
-    return ceil(np.exp(days)) if days < np.log(3650) else None

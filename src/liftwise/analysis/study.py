@@ -67,7 +67,11 @@ def study_checks(plan: Plan, models: Modelled) -> Iterator[Check]:
                 f"{about}The effect on {models.placebo}, which must be zero, comes out as "
                 f"{figure(each.placebo.effect, each.placebo.se)} ({p_equals(p)})."
             )
-            advice = " Without it, the other covariates do not make the arms alike: expect some bias to remain."
+            advice = (
+                " The covariates do not make the arms alike: expect bias, and look for what else drives the choice."
+                if plan.experiment.placebo
+                else " The estimate does adjust for it, but selection that the rest misses may run on more than this."
+            )
             yield Check("placebo", "warn" if p < PLACEBO_ALARM else "pass", seen + advice * (p < PLACEBO_ALARM), p)
     if models.giveaway:
         found = models.giveaway

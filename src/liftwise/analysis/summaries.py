@@ -9,7 +9,7 @@ from liftwise.analysis.comparison import Comparison
 from liftwise.analysis.looks import Looks
 from liftwise.definitions.plan import Plan
 from liftwise.results.evidence import Evidence, Responders
-from liftwise.results.result import Course, Effect, Estimate, Impact, Progress, Response
+from liftwise.results.result import Course, Effect, Estimate, Impact, MetricInfo, Progress, Response
 from liftwise.stats.causal import joint_critical_value
 from liftwise.stats.contrast import Contrast, Unestimable
 from liftwise.stats.cuped import Cells, adjust
@@ -39,14 +39,19 @@ def progress_of(looks: Looks, first: Effect) -> Progress | None:
     )
 
 
-def impacts_of(plan: Plan, evidence: Evidence, headlines: list[Effect]) -> Iterator[Impact]:
+def impacts_of(
+    plan: Plan, evidence: Evidence, headlines: list[Effect], metrics: dict[str, MetricInfo]
+) -> Iterator[Impact]:
     """Only of metrics that add up over units."""
     enrolment, e = evidence.enrolment, plan.experiment
     adding = {
         outcome.name
         for outcome in plan.outcomes
         if len(outcome.parts) == 1 and outcome.role == "primary" and plan.has_arms and e.estimand != "overlap"
-        if outcome.parts[0].agg not in ("min", "max", "quantile", "mean")
+        if outcome.parts[0].agg in ("sum", "count", "count_distinct", "any")
+        or (
+            outcome.parts[0].agg == "mean" and not outcome.parts[0].horizon and metrics[outcome.name].format != "number"
+        )
     }
     entered = enrolment.entered.units.sum()
     for effect in headlines:

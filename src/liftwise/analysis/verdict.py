@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from liftwise.analysis.effects import guardrail_state
 from liftwise.definitions.plan import Plan
+from liftwise.definitions.values import label_value
 from liftwise.results.result import Check, Effect, MetricInfo, Progress, Standing, Verdict
 from liftwise.results.wording import change_text, lift_text, listing, mean_text, percent
 
@@ -56,9 +57,11 @@ class Judge:
                 ", and clears every guardrail." if best.guardrails else "."
             )
             rule += f" Of {len(shipping)} such arms it is best on the first primary." * (len(shipping) > 1)
-            return Verdict("ship", best.name, f"Ship {best.name}: it {self._finding(best.primary('win')[0])}", rule)
+            return Verdict(
+                "ship", best.name, f"Ship {self._called(best)}: it {self._finding(best.primary('win')[0])}", rule
+            )
         if all(arm.harms and not arm.primary("win") for arm in arms):
-            text = "Do not ship: " + " ".join(f"{arm.name} {self._finding(arm.harms[0])}" for arm in arms)
+            text = "Do not ship: " + " ".join(f"{self._called(arm)} {self._finding(arm.harms[0])}" for arm in arms)
             return Verdict(
                 "dont_ship",
                 None,
@@ -84,6 +87,11 @@ class Judge:
             arms.append(_Arm(name, [effect for effect in own if effect.role == "primary"], guardrails))
         return arms
 
+    def _called(self, arm: _Arm) -> str:
+        """An arm named 1 or true needs its column to be read in a sentence."""
+        column = self.plan.experiment.variant
+        return f"{column} = {arm.name}" if column and label_value(arm.name) is not None else arm.name
+
     def _gain(self, effect: Effect) -> float:
         return (effect.estimate or 0.0) * (1 if self.metrics[effect.metric].direction == "increase" else -1)
 
@@ -99,7 +107,7 @@ class Judge:
 
     def _leading(self, arms: list[_Arm]) -> str:
         best = max(arms, key=lambda arm: self._gain(arm.primaries[0]))
-        return f"{best.name} {self._finding(best.primaries[0])}"
+        return f"{self._called(best)} {self._finding(best.primaries[0])}"
 
     def _observational(self, arms: list[_Arm]) -> Verdict:
         doubts = list(dict.fromkeys(check.name.replace("_", " ") for check in self.checks if check.status != "pass"))
@@ -156,11 +164,12 @@ class Judge:
         found = []
         for arm in arms:
             others = [*arm.primary("win"), *arm.harms, *arm.primary(None)]
-            found += [f"{arm.name} {self._finding(effect)}" for effect in others if effect is not leading]
+            found += [f"{self._called(arm)} {self._finding(effect)}" for effect in others if effect is not leading]
             found += [self.uneven[key] for effect in arm.primaries if (key := (effect.metric, arm.name)) in self.uneven]
             for effect in arm.guardrail("not_ruled_out") if arm.primary("win") else ():
                 metric = self.metrics[effect.metric]
                 found.append(
-                    f"{arm.name} has not ruled out a loss of {percent(metric.margin, signed=False)} on {metric.label}."
+                    f"{self._called(arm)} has not ruled out a loss of {percent(metric.margin, signed=False)} on "
+                    f"{metric.label}."
                 )
         return "".join(f" {'Also, ' * (index == 0)}{text}" for index, text in enumerate(found[:3]))

@@ -23,6 +23,19 @@ METHODS = {
     "dml": "Double ML",
     "iv": "Instrumented",
 }
+PASSED = {
+    "multiple_arms": "one arm a unit",
+    "unknown_arms": "known arms",
+    "missing_ids": "ids present",
+    "exposed_before_start": "no early exposure",
+    "pre_period_balance": "alike before entry",
+    "unjoined_events": "events join",
+    "stale_source": "sources fresh",
+    "dominant_units": "no dominant unit",
+    "weight_concentration": "weights spread",
+    "revealing_covariate": "no giveaway covariate",
+}
+"""For checks that are named after the fault: what it means to have passed."""
 _STANDINGS = {
     "win": "✓ better",
     "loss": "✕ worse",
@@ -89,7 +102,10 @@ def change_text(effect: Effect, metric: MetricInfo) -> str:
 
 
 def total_text(total: Estimate, metric: MetricInfo) -> str:
-    """Summed over units, a share becomes a number of units."""
+    """Summed over units, a share becomes a number of units. Digits that are only noise are rounded away."""
+    if precision := width(total.low, total.high):
+        ends = (total.value, total.low or 0.0, total.high or 0.0)
+        total = Estimate(*(round(end, 1 - floor(log10(precision))) for end in ends))
     return estimate_text(total, replace(metric, format="number") if metric.format == "percent" else metric)
 
 

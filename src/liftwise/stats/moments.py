@@ -62,6 +62,14 @@ class Moments:
         return bool(self.cubes.shape[-1] == 3)
 
     @property
+    def is_yes_or_no(self) -> bool:
+        """Whether each row's outcome is 0 or 1, as its first three sums then agree."""
+        first, second, third = (
+            each.sum() for each in (self.sums[..., 1], self.squares[..., 1, 1], self.cubes[..., 1, 1, 1])
+        )
+        return not self.is_ratio and not self.centre[0] and bool(0 < first == second == third)
+
+    @property
     def covariates(self) -> int:
         return len(self.centre) - 1 - self.is_ratio
 

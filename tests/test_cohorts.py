@@ -1,0 +1,173 @@
+"""Cohorts, doses, instruments and who responds, through the public entry points."""
+
+import causaldata
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+from liftwise import DataError, DefinitionError, analyze
+from tests.warehouses import check, effect
+
+START = pd.Timestamp("2026-03-02")
+
+
+@pytest.fixture
+def cohort():
+    random = np.random.default_rng(0)
+    x, side = random.normal(size=3000), random.choice(["left", "right"], 3000)
+    t = random.random(3000) < expit(x)
+    y = np.where(side == "left", 1, 3) * t + 3 * x + random.normal(size=3000)
+    return pd.DataFrame({"t": t, "x": x, "side": side, "y": y}, index=np.arange(3000)[::-1] * 2)
+
+
+def run(table, **keys):
+    return analyze(
+        table, **{"variant": "t", "design": "observational", "primary": "y", "covariates": ["x", "side"]} | keys
+    )
+
+
+def near(found, truth):
+    return abs(found.estimate - truth) < 3 * found.se
+
+
+def test_nhefs_gives_the_textbooks_figures():
+    table = causaldata.nhefs.load_pandas().data
+    squared = ["age", "smokeintensity", "smokeyrs", "wt71"]
+    labels = ["sex", "race", "education", "exercise", "active"]
+    keys = {"columns": {f"{name}2": f"{name} * {name}" for name in squared}, "categorical": labels, "learner": "linear"}
+    readout = run(table, variant="qsmk", primary="wt82_71", covariates=[*labels, *squared, *keys["columns"]], **keys)
+    assert [round(effect(readout, method=method).estimate, 2) for method in ("difference", "ipw")] == [2.54, 3.44]
+
+
+def test_adjusting_finds_the_effect_that_the_naive_difference_misses(cohort):
+    readout = run(cohort, segments="side")
+    assert near(effect(readout), 2) and near(effect(readout, method="ipw"), 2)
+    assert effect(readout, method="difference").ci_low > 4
+    assert near(effect(readout, segment="side", level="right"), 3)
+    assert readout.verdict.status == "review"
+    assert "Overlap" in readout.to_html()
+
+
+def test_weights_line_up_with_the_frame_and_balance_it(cohort):
+    readout = run(cohort, learner=(LinearRegression(), LogisticRegression()), exclude={"odd": "x > 3"})
+    assert readout.weights.isna().equals(cohort.x > 3)
+    kept = cohort.assign(w=readout.weights).dropna()
+    assert np.ptp(kept.groupby("t").apply(lambda arm: np.average(arm.x, weights=arm.w))) < 0.06
+
+
+def test_neither_the_outcomes_origin_nor_the_order_of_rows_matters(cohort):
+    usual, moved = run(cohort.head(800)), run(cohort.head(800).assign(y=cohort.y + 1e6).sample(frac=1, random_state=1))
+    for method in ("aipw", "ipw"):
+        one, other = effect(usual, method=method), effect(moved, method=method)
+        assert (other.estimate, other.se) == pytest.approx((one.estimate, one.se), abs=one.se / 100)
+
+
+def test_arms_that_do_not_overlap_are_invalid(cohort):
+    readout = run(cohort.assign(t=cohort.x > 0))
+    assert (check(readout, "overlap").status, readout.verdict.status) == ("fail", "invalid")
+    assert check(readout, "revealing_covariate").message.startswith("x alone")
+
+
+def test_an_arm_in_a_single_cluster_is_refused_by_name(cohort):
+    team = np.arange(3000) % 25
+    readout = run(cohort.assign(team=team, t=np.where(team == 0, "pilot", "control")), cluster="team")
+    assert effect(readout).estimate is None
+    assert "pilot lies in a single cluster" in readout.result.errors[0]
+
+
+def test_a_placebo_outcome_reveals_a_missing_confounder(cohort):
+    cohort["earlier"] = cohort.x + np.random.default_rng(1).normal(size=3000)
+    assert check(run(cohort, placebo="earlier", learner="linear"), "placebo").status == "pass"
+    assert check(run(cohort, placebo="earlier", learner="linear", covariates="side"), "placebo").status == "warn"
+
+
+def test_known_propensities_make_a_bandits_log_a_randomised_test(cohort):
+    logged = cohort.assign(p=np.where(cohort.t, expit(cohort.x), 1 - expit(cohort.x)))
+    readout = analyze(logged, variant="t", primary="y", propensity="p")
+    assert near(effect(readout), 2)
+    assert readout.verdict.status == "ship"
+
+
+def test_the_model_of_who_responds_scores_new_units(cohort):
+    readout = run(cohort, cate=True)
+    new = pd.DataFrame({"x": [0, 0, np.nan], "side": ["left", "right", "unseen"]}, index=list("abc"))
+    predicted = readout.cate(new)
+    assert predicted[["a", "b"]].tolist() == pytest.approx([1, 3], abs=0.3)
+    assert np.isfinite(predicted["c"])
+    assert readout.result.responses[0].differs
+    assert "Whom to treat" in readout.to_html()
+    with pytest.raises(DataError, match="no column 'side'"):
+        readout.cate(new[["x"]])
+    with pytest.raises(DefinitionError, match="cate=True"):
+        run(cohort, learner="linear").cate(new)
+
+
+def test_predicted_effects_are_written_for_each_unit(cohort, cli, write, tmp_path):
+    write("units.csv", cohort.reset_index(names="id").replace({"left": "=1+1"}))
+    write(
+        "experiments/e.yaml",
+        (
+            "assignment: {file: units.csv, unit: id}\nvariant: t\ndesign: observational\nprimary: y\ncovariates: [x, "
+            "side]\nlearner: linear"
+        ),
+    )
+    assert cli("cate", "e", "--out", "effects.csv").status == 0
+    means = pd.read_csv(tmp_path / "effects.csv").groupby("side").effect_y_true.mean()
+    assert means.to_dict() == pytest.approx({"'=1+1": 1, "right": 3}, abs=0.3)
+
+
+def test_a_dose_with_linear_models_is_multiple_regression():
+    table = pd.DataFrame({"x1": [0, 1, 2, 3] * 2, "x2": [-1, 0, 1, 2, 1, 2, 3, 4], "y": [1, 2, 3, 4, -1, 0, 1, 2]})
+    readout = analyze(table, treatment="x2", covariates="x1", primary="y", learner="linear")
+    assert readout.effects.set_index("method").estimate.to_dict() == pytest.approx({"dml": -1, "difference": 1 / 9})
+    assert "one more unit of x2" in readout.to_html()
+
+
+def test_instruments_undo_hidden_confounding_and_a_weak_one_says_so():
+    z1, z2, junk, u, e, f = np.random.default_rng(2).normal(size=(6, 3000))
+    d = 4 + z1 + z2 + u + e
+    table = pd.DataFrame({"z1": z1 + 2, "z2": z2 + 2, "junk": junk, "d": d, "y": 10 + 2 * d + u + f})
+    strong = analyze(table, treatment="d", instruments=["z1", "z2"], primary="y")
+    assert near(effect(strong, variant="d"), 2)
+    weak = analyze(table, treatment="d", instruments="junk", primary="y")
+    assert (effect(weak).ci_low, check(weak, "instrument_strength").status) == (None, "warn")
+    assert "unbounded" in weak.to_html()
+
+
+def test_the_effect_on_compliers_stands_beside_the_effect_of_the_offer():
+    random = np.random.default_rng(3)
+    keen, offered = random.random((2, 4000)) < 0.5
+    table = pd.DataFrame({"offered": offered, "took": keen & offered})
+    table["y"] = 5 + 2 * table.took + keen + random.normal(size=4000)
+    readout = analyze(table, variant="offered", treatment="took", primary="y")
+    assert near(effect(readout), 1) and near(effect(readout, method="iv", variant="took"), 2)
+    assert readout.verdict.status == "ship"
+
+
+def test_an_idle_feature_that_active_users_adopt_shows_no_effect_only_through_adoption():
+    random = np.random.default_rng(4)
+    pace = random.gamma(1, 0.15, 5000)
+    who = np.repeat(np.arange(5000), random.poisson(84 * pace))
+    visits = pd.DataFrame({"id": who, "at": START + pd.to_timedelta(random.uniform(-56, 28, len(who)), unit="D")})
+    active = np.bincount(who[visits["at"] < START], minlength=5000)
+    adopters = np.flatnonzero(random.random(5000) < expit(np.sqrt(active) - 2.5))
+    used = pd.DataFrame({"id": adopters, "at": START + pd.to_timedelta(random.uniform(0, 21, len(adopters)), unit="D")})
+    sources = {
+        name: {"table": table, "unit": "id", "time": "at"} for name, table in (("visits", visits), ("used", used))
+    }
+    keys = {"unit": "id", "sources": sources, "metrics": {"n": {"source": "visits", "agg": "count"}}, "primary": "n"}
+    keys |= {"start": "2026-03-02", "end": "2026-03-29"}
+    everyone = pd.DataFrame({"id": np.arange(5000)})
+
+    fair = analyze(everyone, adoption={"source": "used", "within": "7d"}, **keys)
+    assert near(effect(fair), 0)
+    assert effect(fair, method="difference").ci_low > 1
+    assert fair.result.units["adopted"] == (used["at"] < START + pd.Timedelta(days=7)).sum()
+
+    by_adoption_time = everyone.merge(used, how="left").assign(t=lambda table: table["at"].notna())
+    keys |= {"variant": "t", "design": "observational", "time": "at", "learner": "linear"}
+    assert check(analyze(by_adoption_time.fillna({"at": START}), **keys), "entry_times").status == "fail"
+    with pytest.raises(DataError, match="use 'adoption'"):
+        analyze(by_adoption_time, **keys)
