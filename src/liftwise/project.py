@@ -1,8 +1,10 @@
 """A folder of definitions, and everything that can be done with it."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from warnings import warn
 
 from liftwise.definitions.catalog import Catalog
 from liftwise.definitions.dates import When
@@ -10,12 +12,18 @@ from liftwise.definitions.documents import expand_environment, validate
 from liftwise.definitions.errors import DefinitionError
 from liftwise.definitions.models import Shared
 from liftwise.definitions.plan import Plan, make_plan
+from liftwise.faults import NotStored
+from liftwise.warehouse.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from liftwise.readout import Readout
+    from liftwise.reports.site import Site
+    from liftwise.results.history import Difference, Run
     from liftwise.results.planning import Replay, Sizing
+    from liftwise.store.database import Database
+    from liftwise.store.runs import Runs
     from liftwise.warehouse.connection import Warehouse
 
 
@@ -34,6 +42,24 @@ class Project:
     def site(self) -> Path:
         return self.root / "reports" / "site"
 
+    @property
+    def pages(self) -> "Site":
+        from liftwise.reports.site import Site
+
+        return Site(self.site, self.root / "reports" / "templates")
+
+    @property
+    def database(self) -> "Database":
+        from liftwise.store.database import Database
+
+        return Database(expand_environment(self.catalog.settings.store), self.root)
+
+    @property
+    def runs(self) -> "Runs":
+        from liftwise.store.runs import Runs
+
+        return Runs(self.database)
+
     def plan(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> Plan:
         return make_plan(self.catalog.define(name, overrides), as_of)
 
@@ -44,18 +70,68 @@ class Project:
         return connect(url and expand_environment(url), self.root)
 
     def run(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "Readout":
-        return self.execute(self.plan(name, as_of, **overrides))
+        """Analyses an experiment and stores the run. If the store fails, it warns and still returns the readout."""
+        return _warned(self.execute(self.plan(name, as_of, **overrides)))
 
     def execute(self, plan: Plan) -> "Readout":
+        """As `run`, but a failure of the store is only noted in the readout's `store_error`."""
         from liftwise.readout import Readout
 
-        return Readout.of(plan, self.connect, self.root / "reports" / "templates")
+        unread, start = None, plan.dates.start
+        try:
+            # A run that stopped before this start saw none of this test's data.
+            looks = [run for run in self.runs.history(plan.name) if run.official and not (start and run.as_of <= start)]
+            plan = replace(plan, end_moved=plan.end_moved or any(run.planned_end != plan.dates.end for run in looks))
+        except (DataError, DefinitionError) as error:
+            unread = f"This run is not stored, and its 'end' was not compared with earlier runs'. {error}"
+        readout = Readout.of(plan, self.connect, self.pages.templates)
+        return replace(readout, store_error=unread) if unread else self._stored(readout)
+
+    def _stored(self, readout: "Readout") -> "Readout":
+        try:
+            self.runs.save(readout.result, readout.evidence, readout.plan.dates.end, readout.plan.end_moved)
+        except DataError as error:
+            return replace(readout, store_error=f"This run is not stored. {error}")
+        return readout
 
     def publish(self, readout: "Readout") -> Path:
-        """Writes its page into the site."""
-        path = self.site / f"{readout.result.experiment}.html"
-        readout.to_html(path)
-        return path
+        """Writes its page into the site. A reanalysis goes beside the official page, never over it."""
+        from liftwise.publishing import publish_run
+
+        database = None
+        with suppress(DataError, DefinitionError):
+            database = self.database
+        return publish_run(self.pages, readout.result, database)
+
+    def history(self, name: str | Path) -> "list[Run]":
+        """An experiment's stored runs and reanalyses, the latest first."""
+        runs = self.runs
+        return runs.history(str(name)) or runs.history(self.catalog.path_of(name).stem)
+
+    def load(self, run: str) -> "Readout":
+        """A stored run as it was, with no warehouse. `run` is an id, or a name for the latest official run."""
+        from liftwise.readout import Readout
+        from liftwise.reanalysis import load
+
+        stored = load(self.runs, run)
+        return Readout(stored.result, stored.plan, stored.evidence, self.connect, self.pages.templates)
+
+    def reanalyze(self, run: str, /, *, fresh: bool = False, **overrides: Any) -> "Readout":
+        """A stored run with changes, at its own `as_of`. It queries only if it must, or with `fresh`."""
+        from liftwise.reanalysis import load, reanalyze
+
+        parent, shared = load(self.runs, run), self.catalog.shared
+        readout = reanalyze(parent, overrides, shared, self.connect, self.pages.templates, fresh=fresh)
+        return _warned(self._stored(readout))
+
+    def diff(self, run: str, other: str | None = None) -> "Difference":
+        """What changed from `run` to `other`; with one run, from its parent or the official run before it."""
+        from liftwise.analysis.difference import difference
+        from liftwise.reanalysis import load
+
+        runs = self.runs
+        first, second = (run, other) if other else (runs.before(runs.find(run)), run)
+        return difference(load(runs, first), load(runs, second))
 
     def units(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
         """One row a unit: `unit`, `variant`, `entry`, each metric, the attributes, and each `METRIC_pre`."""
@@ -139,3 +215,9 @@ class Project:
         from liftwise.causes.sources import drivers_in
 
         return as_table(drivers_in(self.catalog, self.connect, str(source), Question(outcome, **options)), html)
+
+
+def _warned(readout: "Readout") -> "Readout":
+    if readout.store_error:
+        warn(readout.store_error, NotStored, stacklevel=3)
+    return readout

@@ -48,6 +48,8 @@ class Readout:
     models: Models = field(default_factory=Models)
     index: "pd.Index[Any] | None" = None
     """Of the DataFrame that was analysed, if its rows were the units."""
+    store_error: str | None = None
+    """Why a project's run is not in its store."""
 
     @classmethod
     def of(cls, plan: Plan, connect: Connect, templates: Path | None = None) -> Self:
@@ -87,8 +89,10 @@ class Readout:
     def cate(self, units: Any, metric: str | None = None, variant: Any = None) -> "pd.Series[float]":
         """Each row's predicted effect. `units` has the features, named as in `Project.units`."""
         responses = self.result.responses
-        if not responses or self.models.features is None:
+        if not responses:
             raise DefinitionError("No model of who responds was fitted. Run it with cate=True, or 'cate: true'.")
+        if self.models.features is None:
+            raise DefinitionError("Fitted models are not stored. Fit them again: reanalyze(run, fresh=True).")
         key = metric or responses[0].metric, responses[0].variant if variant is None else as_label(variant)
         for given, known in zip(
             key, zip(*((each.metric, each.variant) for each in responses), strict=True), strict=True

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from liftwise.analysis.comparison import Comparison
 from liftwise.definitions.plan import Outcome, Plan
-from liftwise.results.evidence import Evidence, Fit, Measured
+from liftwise.results.evidence import Evidence, Fit
 from liftwise.results.result import Effect
 from liftwise.stats.causal import Instrumented
 from liftwise.stats.contrast import Contrast, Unestimable
@@ -44,18 +44,11 @@ def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Ite
                 yield replace(each, effect=replace(each.effect, headline=method == headline, role=outcome.role))
 
 
-def covariates_of(plan: Plan, measured: Measured) -> list[int]:
-    """Those that were measured, less any that the plan no longer declares."""
-    named = {*plan.experiment.covariates}
-    named |= {total.name for name, parts in plan.histories.items() if name in named for total in parts}
-    return [index for index, (origin, declared) in enumerate(measured.covariates) if not declared or origin in named]
-
-
 def _from_moments(
     plan: Plan, outcome: Outcome, method: str, evidence: Evidence, comparison: Comparison
 ) -> Iterator[Candidate]:
     measured = evidence.metrics[outcome.name]
-    covariates = covariates_of(plan, measured) if method == "cuped" else []
+    covariates = range(len(measured.covariates) if method == "cuped" else 0)
     views: list[tuple[str | None, str | None, int, Moments]] = [(None, None, 0, measured.overall)]
     for name in plan.experiment.segments:
         levels = enumerate(evidence.enrolment.segments[name].levels)

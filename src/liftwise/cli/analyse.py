@@ -27,6 +27,7 @@ from liftwise.definitions.errors import DefinitionError
 
 if TYPE_CHECKING:
     from liftwise.project import Project
+    from liftwise.readout import Readout
 
 
 @app.command()
@@ -85,7 +86,7 @@ def run(
     as_json: AsJson = False,
     root: Root = Path(),
 ) -> None:
-    """Analyse experiments, and write reports/site/NAME.html for each."""
+    """Analyse experiments, store the runs, and write reports/site/NAME.html for each."""
     run_all(open_project(root), names or [], tags or [], overrides(settings, as_of=as_of), as_json).exit()
 
 
@@ -103,11 +104,9 @@ def run_all(project: "Project", names: list[str], tags: list[str], keys: dict[st
                 continue
             with working(f"Analysing {name}"):
                 readout = project.execute(plan)
-            _print_result(readout.result, as_json)
+            print_result(readout.result, as_json)
             printed = True
-            for error in readout.result.errors:
-                failures.note(f"{name}: {error}")
-            say(f"Wrote {project.publish(readout)}")
+            present(project, readout, failures)
         if failures.message and as_json and not printed:
             from liftwise.results.result import failure_json
 
@@ -118,7 +117,14 @@ def run_all(project: "Project", names: list[str], tags: list[str], keys: dict[st
     return failures
 
 
-def _print_result(result: Any, as_json: bool) -> None:
+def present(project: "Project", readout: "Readout", failures: Failures) -> None:
+    """Says what went wrong, and writes the page whether or not the run was stored."""
+    for error in filter(None, [*readout.result.errors, readout.store_error]):
+        failures.note(f"{readout.result.experiment}: {error}")
+    say(f"Wrote {project.publish(readout)}")
+
+
+def print_result(result: Any, as_json: bool) -> None:
     if as_json:
         print(result.to_json(), flush=True)
     else:

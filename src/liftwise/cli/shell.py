@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from liftwise.definitions.errors import DefinitionError
-from liftwise.warehouse.errors import DataError
+from liftwise.faults import explained
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -99,19 +99,11 @@ class Failures:
         except Exception as error:
             if os.environ.get("LIFTWISE_DEBUG"):
                 raise
-            self.message = _explained(error)
+            self.message = explained(error)
             self.note(f"{subject}: " * bool(subject) + self.message, 1 + isinstance(error, DefinitionError))
 
     def exit(self) -> None:
         raise SystemExit(self.status)
-
-
-def _explained(error: Exception) -> str:
-    if isinstance(error, DefinitionError | DataError):
-        return str(error)
-    if isinstance(error, OSError):
-        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
-    return f"A fault in liftwise ({type(error).__name__}: {error}). Set LIFTWISE_DEBUG=1 to see where."
 
 
 @app.callback(invoke_without_command=True)

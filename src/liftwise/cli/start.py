@@ -1,11 +1,13 @@
 """The commands that make a project."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from liftwise.cli.analyse import run_all
+from liftwise.cli.reporting import report_all
 from liftwise.cli.shell import Root, app, open_project, say, working
 
 Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where. It is made if need be.")]
@@ -23,7 +25,10 @@ def demo(folder: Folder = None, root: Root = Path()) -> None:
     with working("Simulating the shop"):
         write_demo(target)
     say(f"The demo shop is in {target.resolve()}. Its data is simulated; each page states the true effect.")
-    run_all(open_project(target), [], [], {}, as_json=False).exit()
+    project, now = open_project(target), datetime.now(UTC).isoformat(timespec="seconds")
+    failures = run_all(project, [], [], {"as_of": now}, as_json=False)
+    report_all(project, None, now, failures, reuse=True)
+    failures.exit()
 
 
 @app.command()

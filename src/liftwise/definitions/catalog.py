@@ -31,6 +31,16 @@ def yaml_files(folder: Path) -> list[Path]:
     return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
+def named_files(root: Path, folder: str) -> dict[str, Path]:
+    """By stem."""
+    found: dict[str, Path] = {}
+    for path in yaml_files(root / folder):
+        if found.setdefault(path.stem, path) != path:
+            both = " and ".join(str(each.relative_to(root)) for each in (found[path.stem], path))
+            raise DefinitionError(f"{both} would both be named '{path.stem}'. Rename one.")
+    return found
+
+
 class Catalog:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
@@ -63,12 +73,7 @@ class Catalog:
 
     @cached_property
     def experiments(self) -> dict[str, Path]:
-        found: dict[str, Path] = {}
-        for path in yaml_files(self.root / "experiments"):
-            if found.setdefault(path.stem, path) != path:
-                both = " and ".join(str(each.relative_to(self.root)) for each in (found[path.stem], path))
-                raise DefinitionError(f"{both} would both be named '{path.stem}'. Rename one.")
-        return found
+        return named_files(self.root, "experiments")
 
     def path_of(self, name: str | Path) -> Path:
         if str(name) in self.experiments:

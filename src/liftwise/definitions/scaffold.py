@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from liftwise.definitions.models import Experiment, Settings, Shared
+from liftwise.definitions.reports import Report
 
 _FILES = {
     "liftwise.yaml": """\
@@ -31,6 +32,14 @@ control: control
 primary: [spend]
 covariates: [spend_last_month]
 """,
+    "reports/weekly.yaml": """\
+# yaml-language-server: $schema=../schemas/report.json
+# `liftwise report` builds this now; `liftwise schedule` builds and delivers it when it is due.
+title: Weekly experiments
+cron: 0 9 * * MON
+# deliver:
+#   slack: ${SLACK_WEBHOOK_URL}
+""",
     ".gitignore": ".liftwise/\nreports/site/\n",
 }
 
@@ -44,6 +53,7 @@ def schemas() -> dict[str, dict[str, Any]]:
         "liftwise": Settings.model_json_schema(),
         "warehouse": Shared.model_json_schema(),
         "experiment": experiment,
+        "report": Report.model_json_schema(),
     }
 
 
@@ -54,5 +64,4 @@ def write_project(root: Path) -> list[Path]:
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text, encoding="utf-8")
-    (root / "reports").mkdir(exist_ok=True)
     return [root / name for name in files]

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from liftwise.results.evidence import Comparability
+from liftwise.results.history import Reanalysis
 from liftwise.results.whatif import Accuracy
 
 JSON_FORMAT = 1
@@ -228,6 +229,7 @@ class Result:
     methods: tuple[str, ...] = ()
     """How the numbers were made, in words."""
     sql: tuple[tuple[str, str], ...] = ()
+    reanalysis: Reanalysis | None = None
 
     @property
     def title(self) -> str:
@@ -254,6 +256,8 @@ class Result:
             "progress": self.progress and asdict(self.progress),
             "left_out": self.left_out,
             "errors": self.errors,
+            "parent": self.reanalysis and self.reanalysis.parent,
+            "reanalysis": self.reanalysis and asdict(self.reanalysis),
         }
         return json.dumps(public, allow_nan=False, default=date.isoformat)
 

@@ -1,7 +1,7 @@
 """Numbers as people read them, the same in verdicts, pages and the terminal."""
 
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from math import floor, log10
 
 from liftwise.results.result import Effect, Estimate, MetricInfo, Result
@@ -134,6 +134,19 @@ def listing(items: list[str]) -> str:
 
 def day(when: date) -> str:
     return f"{when.day} {when:%b %Y}"
+
+
+def instant(when: datetime) -> str:
+    return f"{day(when)}, {when:%H:%M %Z}"
+
+
+def headline(result: Result) -> str:
+    """The effect on the first primary metric, for each variant."""
+    effects = [effect for effect in result.headlines if effect.metric == result.headlines[0].metric]
+    if not effects or result.verdict.status == "invalid":
+        return NOTHING
+    metric = result.metrics[effects[0].metric]
+    return f"{metric.label}: " + "; ".join(f"{each.variant} {effect_text(each, metric)}" for each in effects)
 
 
 def confidence(result: Result) -> str:

@@ -1,6 +1,6 @@
 """Sums of products that add up over cells, and the means and spreads that follow from them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -83,6 +83,13 @@ class Moments:
         """Adds cells along a grid axis: new cell i holds each old cell j where `membership[i, j]` is 1."""
         sums = (np.moveaxis(np.tensordot(membership, a, axes=(1, axis)), 0, axis) for a in self._arrays())
         return type(self)(self.centre, *sums)
+
+    def keeping(self, covariates: list[int]) -> Self:
+        """With only these covariates."""
+        first = 2 + self.is_ratio
+        keep = [*range(first), *(first + index for index in covariates)]
+        centre, squares = self.centre[[column - 1 for column in keep[1:]]], self.squares[..., keep, :][..., keep]
+        return replace(self, centre=centre, sums=self.sums[..., keep], squares=squares)
 
     def covariate(self, index: int) -> Self:
         """One covariate as the outcome, to test its balance."""

@@ -12,7 +12,7 @@ from liftwise.warehouse.arms import Arms, match_arms, too_many_arms
 from liftwise.warehouse.assignment import Assignment
 from liftwise.warehouse.clock import from_micros
 from liftwise.warehouse.enrolment import NO_ID, NO_TIME, NOT_TRIGGERED, enrol
-from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.errors import DataError, NoUnits
 from liftwise.warehouse.sources import Sources
 
 _MOST_ROWS = 200_000
@@ -173,13 +173,11 @@ def _refuse_empty(sources: Sources, counts: list[Count]) -> None:
     if any(count.left_out is None for count in counts):
         return
     if plan.dates.start and plan.dates.as_of <= plan.dates.start:
-        raise DataError(f"The experiment starts on {plan.dates.day(plan.dates.start)}: there is no data yet.")
+        raise NoUnits(f"The experiment starts on {plan.dates.day(plan.dates.start)}: there is no data yet.")
     if not counts:
         picked = f" where {e.where}" if e.where else ""
         before = f" before {plan.dates.cutoff(plan.dates.horizon()):%Y-%m-%d %H:%M} UTC" if plan.assignment.time else ""
-        raise DataError(
-            f"Source '{e.assignment}' has no rows{picked}{before}. Check the source, 'where' and the dates."
-        )
+        raise NoUnits(f"Source '{e.assignment}' has no rows{picked}{before}. Check the source, 'where' and the dates.")
     reasons: Counter[str] = Counter()
     for count in counts:
         reasons[reason_left_out(list(e.exclude), count.left_out or 0)] += count.units

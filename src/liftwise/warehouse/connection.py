@@ -101,6 +101,8 @@ def _open(address: str, root: Path) -> sa.Connection:
     except (sa.exc.ArgumentError, ValueError):
         raise DataError("'warehouse' is not a SQLAlchemy URL. Write it as postgresql://user@host/db.") from None
     engine = url.get_backend_name()
+    if url.password and "@" in f"{url.host}{url.database}":  # The driver's error would quote the rest of it.
+        raise DataError("The password in 'warehouse' holds an @. Write it as %40.")
     if engine not in DIALECTS:
         raise DataError(f"There is no support for '{engine}' warehouses. Use one of {', '.join(DIALECTS)}.")
     arguments = {}

@@ -1,5 +1,6 @@
 """Which columns of the unit table adjust each metric."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -22,6 +23,15 @@ class Covariate:
     variable: Variable
     declared: bool = False
     """Whether it is here only because `covariates` names it."""
+
+
+def shared_totals(totals: Iterable[Total]) -> list[Total]:
+    """Those whose history adjusts every metric: a few, from as many sources as can be, whatever their roles."""
+    useful = [total for total in totals if total.horizon and total.agg in (*ADDITIVE, "any")]
+    useful.sort(key=lambda total: (total.agg == "any", total.after is not None, total.name))
+    sources = sorted({str(total.source) for total in useful})
+    turns = zip_longest(*([total for total in useful if total.source == source] for source in sources))
+    return [total for turn in turns for total in turn if total][:SHARED_METRICS]
 
 
 class Covariates:
@@ -53,15 +63,8 @@ class Covariates:
 
     @cached_property
     def _shared(self) -> list[Covariate]:
-        """A few metrics, from as many sources as can be, chosen without regard to their roles."""
         outcomes = {total for outcome in self.units.survey.plan.outcomes for total in outcome.parts}
-        useful = [
-            t for t, history in self._histories.items() if history and t in outcomes and t.agg in (*ADDITIVE, "any")
-        ]
-        useful.sort(key=lambda total: (total.agg == "any", total.after is not None, total.name))
-        sources = sorted({str(total.source) for total in useful})
-        turns = zip_longest(*([total for total in useful if total.source == source] for source in sources))
-        chosen = [total for turn in turns for total in turn if total][:SHARED_METRICS]
+        chosen = shared_totals(total for total, history in self._histories.items() if history and total in outcomes)
         return [each for total in chosen for each in self._histories[total][:2]]
 
     @cached_property

@@ -4,3 +4,7 @@ class DataError(Exception):
 
 class QueryError(DataError):
     """The warehouse refused one statement; another may still work."""
+
+
+class NoUnits(DataError):
+    """The assignment has no rows in the dates read."""

@@ -1,0 +1,42 @@
+"""Histories and differences for the terminal."""
+
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+
+from liftwise.reports.tables import plain, plain_table
+from liftwise.results import wording
+from liftwise.results.history import Difference, Run
+
+
+def history_view(runs: Sequence[Run]) -> RenderableType:
+    rows = [
+        [
+            run.run,
+            wording.instant(run.as_of),
+            f"{run.units:,}",
+            run.verdict,
+            run.headline,
+            "official" if run.official else f"reanalysis of {run.parent}: {run.changes or 'no change'}",
+        ]
+        for run in runs
+    ]
+    return plain_table(["run", "as of", "units", "verdict", "first primary", "kind"], rows)
+
+
+def difference_view(difference: Difference) -> RenderableType:
+    before, after = difference.before, difference.after
+
+    def part(heading: str, lines: Sequence[object]) -> RenderableType:
+        return Group(plain(heading, "bold"), *(plain(f"  {line}") for line in lines or ["No change."]), "")
+
+    rows = [[each.metric, each.variant, each.before_text, each.after_text] for each in difference.estimates]
+    return Group(
+        plain(f"From {before.experiment} {before.run} to {after.experiment} {after.run}", "bold"),
+        "",
+        part("Why", difference.reasons),
+        part("Definition", difference.definition),
+        part("Data", [*difference.data, *difference.late]),
+        plain("Estimates", "bold"),
+        plain_table(["metric", "variant", "before", "after"], [*rows, ["verdict", "", before.verdict, after.verdict]]),
+    )

@@ -1,0 +1,91 @@
+"""What a digest says of each experiment."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from liftwise.analysis.effects import guardrail_state
+from liftwise.analysis.reuse import WORDING, changed_keys
+from liftwise.definitions.plan import Plan
+from liftwise.results import wording
+from liftwise.results.digest import Entry
+from liftwise.results.result import Result
+
+OVERDUE = timedelta(days=7)
+_DECISIVE = ("ship", "dont_ship", "no_effect")
+
+
+def broken_entry(name: str, message: str, title: str | None = None, owner: str | None = None) -> Entry:
+    return Entry(name, title or name, "broken", f"It could not be analysed. {message}", owner=owner, errors=(message,))
+
+
+def planned_entry(plan: Plan) -> Entry:
+    e, start = plan.experiment, plan.dates.start or plan.dates.as_of
+    text = f"It starts on {wording.day(plan.dates.day(start))}."
+    if start < plan.dates.as_of:
+        text = "It has just started, and its first data is not due yet."
+    return Entry(plan.name, e.title or plan.name, "planned", text, owner=e.owner)
+
+
+def entry_of(plan: Plan, result: Result, earlier: Result | None, since: datetime, was: str | None) -> Entry:
+    """`earlier` is the run that readers saw last time, at `since`, and `was` its group."""
+    group, text, details = _group(plan, result, since, was), result.verdict.text, []
+    if decision := plan.experiment.decision if plan.dates.decided else None:
+        outcome = " ".join(filter(None, [decision.outcome.replace("_", " "), decision.variant]))
+        text = f"Decided on {wording.day(decision.date)}: {outcome}. {decision.note or ''}".strip()
+        details = [result.verdict.text if result.verdict.status == "invalid" else wording.headline(result)]
+    elif group == "running":
+        text, details = _progress(result), list(_movement(result, earlier))
+    elif group == "breached":
+        details = list(_breaches(plan, result))
+    elif group == "overdue" and result.progress and result.progress.finish:
+        details = [f"It has waited for a decision since {wording.day(result.progress.finish)}."]
+    if result.errors:
+        text, details = f"Not every metric could be computed. {' '.join(result.errors)}", [text]
+    warnings = [check.name.replace("_", " ") for check in result.checks if check.status != "pass"]
+    if warnings and result.verdict.status != "invalid":
+        details.append(f"See the checks: {wording.listing(list(dict.fromkeys(warnings)))}.")
+    owner, verdict = plan.experiment.owner, result.verdict.status
+    return Entry(plan.name, result.title, group, text, tuple(details), owner, result.run, verdict, result.errors)
+
+
+def _group(plan: Plan, result: Result, since: datetime, was: str | None) -> str:
+    progress = result.progress
+    if plan.dates.decided and not result.errors:
+        # A decision may be written down days after its date, and is news all the same.
+        is_news = was not in ("decided", "closed") if was else plan.dates.decided > since
+        return "decided" if is_news else "closed"
+    if result.errors or result.verdict.status == "invalid":
+        return "broken"
+    if any(_breaches(plan, result)):
+        return "breached"
+    if progress and progress.finished and progress.finish and plan.dates.day(result.as_of) >= progress.finish + OVERDUE:
+        return "overdue"
+    return "ready" if progress is None or progress.finished or result.verdict.status in _DECISIVE else "running"
+
+
+def _breaches(plan: Plan, result: Result) -> Iterator[str]:
+    outcomes = {outcome.name: outcome for outcome in plan.outcomes}
+    for effect in result.headlines:
+        metric = result.metrics[effect.metric]
+        if guardrail_state(outcomes[effect.metric], effect) == "breached":
+            change, margin = wording.effect_text(effect, metric), wording.percent(metric.margin, signed=False)
+            yield f"{effect.variant} changes {metric.label} by {change}; a loss of {margin} is tolerated."
+
+
+def _progress(result: Result) -> str:
+    progress, units = result.progress, wording.count(sum(result.units.values()), "unit")
+    if progress is None or progress.finish is None:
+        return f"{units} so far, with no planned end."
+    return f"{units} so far; {progress.share_done or 0:.0%} of the way to {wording.day(progress.finish)}."
+
+
+def _movement(result: Result, earlier: Result | None) -> Iterator[str]:
+    yield f"{wording.headline(result)}. Not final{'' if result.randomized else ', and not randomised'}."
+    if earlier is None:
+        return
+    units = sum(result.units.values()) - sum(earlier.units.values())
+    yield f"Since {wording.day(earlier.as_of)}: {units:+,} units. Then it stood at {wording.headline(earlier)}."
+    if keys := [
+        key for key, kind in changed_keys(earlier.definition, result.definition).items() if kind not in WORDING
+    ]:
+        yield f"The definition has changed since then: {wording.listing(keys)}."

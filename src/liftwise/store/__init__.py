@@ -1,0 +1,1 @@
+"""Runs and digests in a database: SQLite by default, PostgreSQL for a team."""

@@ -1,0 +1,37 @@
+"""Frozen records as JSON, and back without loss.
+
+A field that a later release adds must have a default, which is what the runs stored before it get.
+"""
+
+import json
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from liftwise.store.database import StoreError
+
+Record = TypeVar("Record")
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def encode(record: object) -> str:
+    """Strict JSON: infinite degrees of freedom are the text "Infinity", and NumPy's scalars are plain ones."""
+    kind: Any = type(record)
+    plain = _adapter(kind).dump_python(record, warnings=False)
+    return to_json(plain, inf_nan_mode="strings", fallback=lambda scalar: scalar.item()).decode()
+
+
+def decode(kind: type[Record], text: str, what: str) -> Record:
+    try:
+        record: Record = _adapter(kind).validate_python(json.loads(text))  # type: ignore[arg-type]
+    except ValueError:
+        raise StoreError(
+            f"{what} cannot be read: it is damaged, or from a newer release. Upgrade liftwise, or run it again."
+        ) from None
+    return record

@@ -1,0 +1,178 @@
+"""Reaching the store: its URL, transactions, schema version and locks."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from liftwise.warehouse.errors import DataError
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+REVISIONS = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+"""Read from the files' names, so that an up-to-date store is opened without importing Alembic."""
+PATIENCE = 60
+"""Seconds to wait for another writer."""
+
+
+class StoreError(DataError):
+    """The run store cannot be read or written."""
+
+
+class Database:
+    """It holds no connection between calls, so it can be shared by threads and outlive a server's restart."""
+
+    def __init__(self, address: str, root: Path) -> None:
+        url = _parsed(address)
+        self.file = root / Path(str(url.database)).expanduser() if url.get_backend_name() == "sqlite" else None
+        self._name = str(self.file or f"{url.database} on {url.host or 'this machine'}")
+        self._is_current = False
+        if self.file:
+            self._engine = _sqlite(self.file, PATIENCE)
+            return
+        try:
+            self._engine = sa.create_engine(
+                url.update_query_dict({"connect_timeout": "15", **url.query}), poolclass=sa.NullPool
+            )
+        except (ImportError, sa.exc.NoSuchModuleError):
+            raise StoreError("The store's driver is not installed. Run: pip install 'liftwise[postgres]'.") from None
+
+    def read(self, query: sa.Executable) -> list[Any]:
+        """A SQLite store that does not exist yet is empty, and is not made."""
+        with self._translated():
+            if self.file and not self.file.exists():
+                return []
+            self._upgrade()
+            with self._engine.connect() as connection:
+                return list(connection.execute(query))
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction: all of it is stored, or none."""
+        with self._translated():
+            self._upgrade()
+            with self._transaction() as connection:
+                yield connection
+
+    @contextmanager
+    def migrating(self) -> Iterator[sa.Connection]:
+        """A transaction in which no other process changes the schema."""
+        with self._translated(), self._transaction() as connection:
+            if not self.file:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(connection, "schema"))))
+            self._revision(connection)
+            yield connection
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        """Whether this process now holds the lock. It ends with the process, however that dies."""
+        with self._translated():
+            if self.file:
+                self.file.parent.mkdir(parents=True, exist_ok=True)
+            engine = _sqlite(Path(f"{self.file}.{_hashed(name):x}.lock"), 0) if self.file else self._engine
+            connection = engine.connect()
+        try:
+            with self._translated():
+                held = _lock_file(connection) if self.file else _lock_session(connection, name)
+            yield held
+        finally:
+            with suppress(sa.exc.DBAPIError):
+                if not self.file:  # Closing would free it too, but only a moment later.
+                    connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
+            connection.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        if self.file:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+        with self._engine.begin() as connection:
+            if self.file:  # A reader that later writes would fail at once, rather than wait its turn.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def _upgrade(self) -> None:
+        if self._is_current:
+            return
+        if self.file:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+        with self._engine.connect() as connection:
+            revision = self._revision(connection)
+        if revision != REVISIONS[-1]:
+            from alembic import command
+            from alembic.config import Config
+
+            config = Config(attributes={"database": self})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, "head")
+        self._is_current = True
+
+    def _revision(self, connection: sa.Connection) -> str | None:
+        if not sa.inspect(connection).has_table("alembic_version"):
+            return None
+        revision: str | None = connection.scalar(sa.text("select version_num from alembic_version"))
+        if revision not in (None, *REVISIONS):
+            raise StoreError(
+                f"The store {self._name} has format {revision}, and this liftwise knows up to {REVISIONS[-1]}: a "
+                "newer release wrote it, or another application. It is left as it is. Upgrade liftwise, or set "
+                "'store' to a database of its own."
+            )
+        return revision
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        """In the driver's words alone: SQLAlchemy's would quote the statement and its values."""
+        try:
+            yield
+        except (sa.exc.DBAPIError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else str(error.orig).partition("\n")[0]
+            raise StoreError(
+                f"The store {self._name} cannot be used: {cause}. Check 'store' in liftwise.yaml, its permissions "
+                "and the free space."
+            ) from None
+
+
+def _parsed(address: str) -> sa.URL:
+    """The address may hold a password, so no message repeats it."""
+    with suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(re.sub("^postgres://", "postgresql://", address))
+        if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url
+        if url.get_backend_name() == "postgresql" and "@" not in f"{url.host}{url.database}{url.query}":
+            return url
+    raise StoreError(
+        "'store' is not the URL of a SQLite file or a PostgreSQL database. Write sqlite:///.liftwise/runs.db or "
+        "postgresql://user:password@host/db, with %40 for an @ in the password."
+    )
+
+
+def _sqlite(file: Path, timeout: float) -> sa.Engine:
+    """The driver begins no transaction of its own, since it would leave changes of schema outside."""
+    url = sa.URL.create("sqlite", database=str(file))
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": timeout, "isolation_level": None})
+
+
+def _hashed(name: str) -> int:
+    return int.from_bytes(sha256(name.encode()).digest()[:7])
+
+
+def _lock_key(connection: sa.Connection, name: str) -> Any:
+    return sa.literal(_hashed(f"liftwise {connection.dialect.default_schema_name} {name}"), sa.BigInteger)
+
+
+def _lock_file(connection: sa.Connection) -> bool:
+    """SQLite's own lock, on an empty file beside the store: it works on every system."""
+    try:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    except sa.exc.OperationalError as error:
+        if getattr(error.orig, "sqlite_errorname", "") != "SQLITE_BUSY":
+            raise
+        return False
+    return True
+
+
+def _lock_session(connection: sa.Connection, name: str) -> bool:
+    connection.execution_options(isolation_level="AUTOCOMMIT")
+    return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_lock_key(connection, name)))))

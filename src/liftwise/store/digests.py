@@ -1,0 +1,51 @@
+"""Stored digests, and what became of their delivery."""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from liftwise.results.digest import Digest, Edition
+from liftwise.store.codec import decode, encode
+from liftwise.store.database import Database
+from liftwise.store.schema import deliveries, digests
+
+
+class Digests:
+    """Call what writes only while holding the report's lock."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def save(self, digest: Digest, targets: list[str]) -> None:
+        """With it go the deliveries that are now owed, so that no crash can forget them."""
+        now, slot = datetime.now(UTC), {"report": digest.report, "as_of": digest.as_of}
+        key = slot | {"scheduled": digest.scheduled}
+        with self.database.writing() as connection:
+            connection.execute(digests.delete().filter_by(**key))
+            connection.execute(digests.insert(), key | {"created_at": now, "digest": encode(digest)})
+            if digest.scheduled:
+                connection.execute(deliveries.delete().filter_by(**slot))
+            for target in targets:
+                connection.execute(deliveries.insert(), slot | {"target": target, "tried_at": now, "error": "not sent"})
+
+    def editions(self, report: str | None = None) -> list[Edition]:
+        """The latest first. One that was built ahead of its time is a rehearsal, and lapses when that time comes."""
+        query = sa.select(digests.c.report, digests.c.as_of, digests.c.scheduled)
+        query = query.where((digests.c.created_at >= digests.c.as_of) | (digests.c.as_of > datetime.now(UTC)))
+        query = query if report is None else query.filter_by(report=report)
+        return [Edition(*row) for row in self.database.read(query.order_by(digests.c.as_of.desc(), "scheduled"))]
+
+    def load(self, edition: Edition) -> Digest:
+        ((text,),) = self.database.read(sa.select(digests.c.digest).filter_by(**vars(edition)))
+        return decode(Digest, text, f"The digest of '{edition.report}' for {edition.as_of:%Y-%m-%d}")
+
+    def delivered(self, edition: Edition) -> dict[str, bool]:
+        """By each target that it was owed to."""
+        query = sa.select(deliveries).filter_by(report=edition.report, as_of=edition.as_of)
+        return {row.target: row.error is None for row in self.database.read(query)}
+
+    def note(self, edition: Edition, target: str, error: str | None) -> None:
+        key = {"report": edition.report, "as_of": edition.as_of, "target": target}
+        with self.database.writing() as connection:
+            connection.execute(deliveries.delete().filter_by(**key))
+            connection.execute(deliveries.insert(), key | {"tried_at": datetime.now(UTC), "error": error})

@@ -1,0 +1,38 @@
+"""Run by Alembic, for liftwise itself on first use and for `alembic upgrade head`."""
+
+from pathlib import Path
+
+from alembic import context
+from alembic.util import CommandError
+
+from liftwise.definitions.catalog import Catalog
+from liftwise.definitions.documents import expand_environment
+from liftwise.definitions.errors import DefinitionError
+from liftwise.store.database import Database, StoreError
+from liftwise.store.schema import metadata
+
+
+def migrate(database: Database) -> None:
+    with database.migrating() as connection:
+        context.configure(connection, target_metadata=metadata, render_as_batch=True, transactional_ddl=True)
+        context.run_migrations()
+
+
+def named_database() -> Database:
+    given = context.get_x_argument(as_dictionary=True)
+    catalog = Catalog(Path(given.get("project", ".")))
+    address = given.get("store") or context.config.get_main_option("sqlalchemy.url") or catalog.settings.store
+    return Database(expand_environment(address), catalog.root)
+
+
+if "database" in context.config.attributes:
+    migrate(context.config.attributes["database"])
+elif context.is_offline_mode():
+    context.configure(dialect_name="postgresql", literal_binds=True)
+    with context.begin_transaction():
+        context.run_migrations()
+else:
+    try:
+        migrate(named_database())
+    except (DefinitionError, StoreError) as error:
+        raise CommandError(str(error)) from None
