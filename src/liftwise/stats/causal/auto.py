@@ -12,10 +12,11 @@ from liftwise.stats.causal.terms import Term, is_corner
 from liftwise.stats.contrast import Floats, Ints
 
 FORMULA_ROWS = 120_000
-TREE_ROWS = 500_000
+TREE_ROWS = 400_000
+"""Or a quarter of all rows, if that is more."""
 ALONE_ROWS = 200_000
 """With more rows than this, trees on the residual find deep structure too."""
-CHUNK = 20_000
+CHUNK = 8_192
 STRIDE = 8
 """Boosting rounds between two looks at the held-out loss."""
 
@@ -120,6 +121,8 @@ def _add_trees(models: list[FoldModel], table: Matrix, target: Target, arms: Int
     """Trees on each formula's residual; and trees that start afresh, where the target looks like a tree."""
     import lightgbm
 
+    used = _thin(np.arange(len(table)), max(TREE_ROWS, len(table) // 4))
+    table, target, arms, folds = table[used], target[used], arms[used], folds[used]
     settings = _settings(len(table), target.binary)
     categories = [index for index, column in enumerate(models[0].encoding.columns) if column.levels]
     inputs = _with_arms(table, arms, models[0].variants)
@@ -130,7 +133,7 @@ def _add_trees(models: list[FoldModel], table: Matrix, target: Target, arms: Int
 
     def booster(fold: int, start: float | None, settings: dict[str, Any]) -> Any:
         parts = []
-        for chosen, most in ((folds != fold, TREE_ROWS), (folds == fold, TREE_ROWS // 5)):
+        for chosen, most in ((folds != fold, len(table)), (folds == fold, TREE_ROWS // 5)):
             rows = _thin(np.flatnonzero(chosen), most)
             first = models[fold].index(table[rows], arms[rows]) if start is None else np.full(len(rows), start)
             parts.append(binned.subset(rows.tolist()).construct().set_init_score(first))

@@ -188,7 +188,7 @@ def _explained(values: Floats, member: Floats, ordered: bool) -> float:
     """The adjusted R² of membership on levels, or on bins that include the best single cut."""
     n = len(values)
     codes: Ints = np.unique(values, return_inverse=True)[1]
-    if ordered and codes.max() > 30:
+    if ordered and codes.max() > min(30, n // 5):
         sizes = np.cumsum(np.bincount(codes))[:-1]
         excess = np.cumsum(np.bincount(codes, member - member.mean()))[:-1]
         cut = np.argmax(excess**2 / (sizes * (n - sizes)))

@@ -77,7 +77,7 @@ class Formula:
     def predict(self, inputs: Matrix) -> Floats:
         values = evaluate(self.terms, _with_sum(inputs, self.direction))
         np.clip(values, self.low[:, None], self.high[:, None], out=values)
-        return np.asarray(self.coefficients.astype(np.float32) @ values, dtype=float) + self.intercept
+        return np.asarray((self.coefficients.astype(np.float32) @ values).astype(float) + self.intercept)
 
 
 def fit_formula(inputs: Matrix, target: Target, variants: int, hints: list[Term]) -> Formula:
@@ -216,7 +216,7 @@ def _select(
     flukes: list[int] = []
     while True:
         kept = np.flatnonzero(inside)
-        scaled, slopes = values[kept] / spreads[kept, None].astype(np.float32), table[kept, -1]
+        scaled, slopes = np.divide(values[kept], spreads[kept, None], dtype=np.float32), table[kept, -1]
         proposal = slopes.astype(np.float32) @ scaled + working.sum() / total
         errors = _jackknife(scaled, table[np.ix_(kept, kept)], weights, working - weights * proposal, noise)
         support = slopes**2 / errors / np.maximum(prices[kept], 1e-9) + (prices[kept] == 0)
@@ -231,7 +231,7 @@ def _jackknife(scaled: Matrix, inverse: Floats, weights: Floats, gradient: Float
     pull = (inverse / weights.sum()).astype(np.float32) @ scaled
     spare = np.maximum(1 - weights * np.einsum("ij,ij->j", pull, scaled), 1e-6)
     misses = np.maximum(gradient**2, np.where(spare < 0.5, noise * weights, 0)) / spare**2
-    return np.asarray(pull**2 @ misses.astype(np.float32), dtype=float) + 1e-30
+    return np.maximum(np.asarray(pull**2 @ misses.astype(np.float32), dtype=np.float64), 1e-30)
 
 
 def _sweep(table: Floats, inside: Mask, term: int) -> None:

@@ -160,7 +160,7 @@ def _record(
 ) -> Instrumented:
     covariance = influence.T @ influence
     # With several instruments, which are orthonormal here, this is Montiel Olea and Pflueger's effective F.
-    robust_f = _f(first @ first, np.diag(covariance)[len(first) :].sum())
+    robust_f = _f(np.sum(first**2), np.diag(covariance)[len(first) :].sum())
     slopes = tuple(first.tolist()), tuple(reduced.tolist())
     rows = tuple(tuple(row) for row in covariance.tolist())
     return Instrumented(contrast, units, on_compliers, robust_f, classical_f, *slopes, rows)

@@ -1,4 +1,4 @@
-"""A whom-to-treat rule of at most two conditions, learnt on half of the units and valued on the rest."""
+"""A whom-to-treat rule from a tree two cuts deep, learnt on half of the units and valued on the rest."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -15,6 +15,8 @@ LEARNING_UNITS = 100_000
 SMALLEST_LEAF = 0.04
 EVIDENCE = 6.0
 """The chi-square between two sides that a cut must show."""
+DEPARTURE = 1.5
+"""In standard errors."""
 
 
 @dataclass(frozen=True)
@@ -46,20 +48,45 @@ def learn_rule(sample: Sample, arms: Ints, benefits: Floats, cost: float) -> Rul
     rows = np.flatnonzero(learning)
     rows = np.sort(np.random.default_rng(sample.seed).permutation(rows)[:LEARNING_UNITS])
     smallest = max(SMALLEST_LEAF * len(rows), 20)
-    everyone = np.ones(len(net), bool)
-    leaves: list[list[Side]] = [[]]
-    if first := _cut(sample, rows, net, smallest, decisive=False):
-        leaves = []
-        for side in first:
-            second = _cut(sample, rows[side.members[rows]], net, smallest, decisive=True)
-            leaves += [[side, inner] for inner in second] or [[side]]
-    members = [np.all([everyone, *(side.members for side in leaf)], axis=0) for leaf in leaves]
-    chosen = [index for index, member in enumerate(members) if net[rows][member[rows]].sum() > 0]
-    treated = np.any([~everyone, *(members[index] for index in chosen)], axis=0)
-    clauses = tuple(tuple(side.condition for side in leaves[index]) for index in chosen)
+
+    def grow(clause: list[Side], rows: Ints, presumed: bool) -> list[list[Side]]:
+        """The clauses to treat. A leaf departs from its parent only when it is clearly different."""
+        values = net[rows]
+        clear = abs(values.sum()) > DEPARTURE * values.std() * np.sqrt(len(values))
+        treat = bool(values.sum() > 0) if clear else presumed
+        sides = _cut(sample, rows, net, smallest, decisive=bool(clause)) if len(clause) < 2 else []
+        if not sides:
+            return [clause] if treat else []
+        return [leaf for side in sides for leaf in grow([*clause, side], rows[side.members[rows]], treat)]
+
+    chosen = grow([], rows, bool(net[rows].sum() > 0))
+    treated = _meets_any(chosen, len(net))
+    clauses = tuple(tuple(side.condition for side in clause) for clause in _shorten(chosen, treated))
     groups = sample.groups[~learning]
-    values = (mean_of(gain[~learning], groups) for gain in (net * treated, -net * ~treated))
-    return Rule(((),) if treated.all() else clauses, float(treated.mean()), float(cost), *values)
+    over_nobody, over_everybody = (mean_of(gain[~learning], groups) for gain in (net * treated, -net * ~treated))
+    return Rule(clauses, float(treated.mean()), float(cost), over_nobody, over_everybody)
+
+
+def _meets(clause: list[Side], n: int) -> Mask:
+    return np.asarray(np.all([np.ones(n, bool), *(side.members for side in clause)], axis=0))
+
+
+def _meets_any(clauses: list[list[Side]], n: int) -> Mask:
+    return np.asarray(np.any([np.zeros(n, bool), *(_meets(clause, n) for clause in clauses)], axis=0))
+
+
+def _shorten(clauses: list[list[Side]], treated: Mask) -> list[list[Side]]:
+    """Without the conditions and clauses that change nobody's treatment."""
+    n, clauses = len(treated), list(clauses)
+    for position, clause in enumerate(clauses):
+        for side in clause:
+            fewer = [other for other in clauses[position] if other is not side]
+            if treated[_meets(fewer, n)].all():
+                clauses[position] = fewer
+    for position in reversed(range(len(clauses))):
+        if np.array_equal(_meets_any(clauses[:position] + clauses[position + 1 :], n), treated):
+            del clauses[position]
+    return clauses
 
 
 def _cut(sample: Sample, rows: Ints, net: Floats, smallest: float, *, decisive: bool) -> list[Side]:

@@ -81,8 +81,9 @@ class Scores:
         """Units × arms: m + 1[arm received](y - m) / e, whose mean is the arm's mean over all units."""
         arms = self.design.arms
         weights = normalise(self.design.tilt("ate", 1)[1], arms) * (len(arms) / np.bincount(arms))[arms]
-        scores = self.predictions.copy()
-        scores[np.arange(len(arms)), arms] += weights * self.residuals()
+        missed = np.bincount(arms, weights * self.residuals()) / len(arms)
+        scores = self.predictions + missed
+        scores[np.arange(len(arms)), arms] += weights * (self.residuals() - missed[arms])
         return scores
 
     def residuals(self) -> Floats:

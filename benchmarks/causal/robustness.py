@@ -1,0 +1,66 @@
+"""Double robustness with each model wrong in turn, and the heterogeneity test under a constant effect."""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+from families import draw
+from scipy.special import expit, stdtrit
+
+from liftwise.stats import causal
+
+LABELS = ["control", "treated"]
+
+
+def double_robustness(runs: int, n: int = 2_000) -> None:
+    """The confounder is x². A wrong model is linear in x; a right one is also given x²."""
+    rows = []
+    for run in range(runs):
+        rng = np.random.default_rng([7, run])
+        x = rng.uniform(-2, 2, n)
+        arms = (rng.random(n) < expit(0.6 * x**2 + 0.3 * x - 1)).astype(np.int64)
+        y = arms + x**2 + x + rng.normal(size=n)
+        frames = {"right": pd.DataFrame({"x": x, "square": x**2}), "wrong": pd.DataFrame({"x": x})}
+        samples = {name: causal.Sample(frame, learner="linear") for name, frame in frames.items()}
+        for propensity, sample in samples.items():
+            design = causal.Design(sample, arms, LABELS)
+            for outcome, other in samples.items():
+                found = design.aipw(y, predictions=causal.regress(other, y, arms).held_out).contrast()
+                covered = abs(found.effect - 1) < stdtrit(found.df, 0.975) * found.se
+                rows.append((propensity, outcome, found.effect - 1, covered))
+    table = pd.DataFrame(rows, columns=["propensity", "outcome", "bias", "covered"])
+    print(table.groupby(["propensity", "outcome"]).mean().round(3).to_string(), flush=True)
+
+
+def heterogeneity(runs: int, n: int) -> None:
+    """Families take turns; every other round is randomised, with the propensity known."""
+    families = ["linear", "smooth", "steps", "interactions", "categories", "revenue"]
+    rows = []
+    for run in range(runs):
+        cohort = draw(families[run % 6], n, run, constant=True)
+        arms, y, known = cohort.arms, cohort.outcome, None
+        if run // 6 % 2:
+            arms, known = np.random.default_rng(run).integers(0, 2, n), np.full((n, 2), 0.5)
+            y = y + cohort.average * (arms - cohort.arms)
+        summary, _ = causal.cate(causal.Design(causal.Sample(cohort.features), arms, LABELS, known).aipw(y))
+        groups = [group.contrast for group in summary.groups]
+        band = [causal.joint_critical_value(0.05, len(groups), group.df) * group.se for group in groups]
+        covered = all(abs(g.effect - cohort.average) < width for g, width in zip(groups, band, strict=True))
+        rate = summary.targeting.rate
+        design = "observational" if known is None else "randomised"
+        rows.append((design, summary.p_value < 0.05, covered, abs(rate.effect) <= 1.96 * rate.se))
+    table = pd.DataFrame(rows, columns=["design", "rejected", "band covered", "RATE covered"])
+    print(table.groupby("design").mean().round(3).to_string())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=240)
+    parser.add_argument("--rows", type=int, default=2_000)
+    options = parser.parse_args()
+    double_robustness(options.runs)
+    heterogeneity(options.runs, options.rows)
+
+
+if __name__ == "__main__":
+    main()
