@@ -50,8 +50,8 @@ def test_the_opt_in_is_recovered_where_the_naive_estimate_misses(shop):
 
 
 def test_a_planned_test_is_sized_from_the_latest_history(shop):
-    planned = {"start": "2026-05-04", "end": "2026-05-17", "assignment": "pages", "where": None, "variant": None}
-    keys = planned | {"segments": [], "secondary": [], "guardrails": {}, "cate": False, "mde": "3.5%"}
+    planned = {"start": "2026-05-04", "end": "2026-05-17", "assignment": "pages", "where": None}
+    keys = planned | {"secondary": [], "guardrails": {}, "mde": "3.5%"}
     (sizing,) = Project(shop).power("checkout", as_of="2026-03-02", **keys)
     powers = {span.days: span.power for span in sizing.spans}
     assert max(days for days in powers if powers[days] < 0.8) < sizing.days

@@ -181,3 +181,10 @@ def test_faults_in_the_data_are_named_with_the_value_seen():
     assert "platform is old" in warnings["sample_ratio_by_segment"]
     assert "ends on 2026-03-15, not 2026-03-29" in warnings["stale_source"]
     assert "3 rows" in warnings["missing_ids"]
+
+
+def test_a_quantile_that_ties_pin_down_still_clears_its_guardrail():
+    table = users(y=0.05).assign(steps=lambda t: t.id // 2 % 4 + 1)
+    readout = run(table, guardrails={"steps": "5%"}, metrics={"steps": {"agg": "quantile", "q": 0.9}})
+    assert (effect(readout, metric="steps").control_mean, effect(readout, metric="steps").estimate) == (4, 0)
+    assert readout.verdict.status == "ship"

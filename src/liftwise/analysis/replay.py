@@ -12,6 +12,7 @@ from liftwise.analysis.measure import is_finite, outcome_blocks, with_units
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import When
 from liftwise.definitions.errors import DefinitionError
+from liftwise.definitions.ids import split_reference
 from liftwise.definitions.plan import Plan, make_plan
 from liftwise.results.planning import ErrorRate, Replay
 from liftwise.stats.contrast import Unestimable
@@ -21,6 +22,8 @@ from liftwise.stats.moments import Moments
 from liftwise.warehouse.connection import Warehouse
 from liftwise.warehouse.errors import DataError
 from liftwise.warehouse.moments import Grid, reduce
+from liftwise.warehouse.names import find_column
+from liftwise.warehouse.sources import Sources
 from liftwise.warehouse.units import UnitTable
 
 BUCKETS = 4096
@@ -66,10 +69,16 @@ class History:
             length = timedelta(days=days or self.days)
             first = min(dates.day(dates.start), latest - length) if dates.start else latest - length
             # Without arms, rows before the start are ordinary history rather than earlier exposures.
-            moved = e.variant is None or dates.start is None or first != dates.day(dates.start)
+            moved = not self._has_arms() or dates.start is None or first != dates.day(dates.start)
             changes |= {"start": first, "end": first + length - timedelta(days=1)}
             changes |= {"pre_period_end": "start"} if moved else {}
         return make_plan(replace(self.definition, experiment=e.model_copy(update=changes)), dates.as_of)
+
+    def _has_arms(self) -> bool:
+        """Whether the assignment really holds the `variant`, rather than standing in for one to come."""
+        e = self.planned.experiment
+        source, column = split_reference(e, e.variant or "")
+        return bool(e.variant and find_column(column, Sources(self.planned, self.warehouse)[source].kinds))
 
     def moments(self, plan: Plan, buckets: int) -> tuple[dict[str, Moments], dict[str, str], int]:
         """Each metric's moments by random bucket, why others have none, and the number of units."""

@@ -114,7 +114,10 @@ class Judge:
         unless = "the instruments are valid" if self.plan.method == "iv" else "no confounder is missing"
         subject = "" if self.plan.has_arms else "one more unit of "
         text = f"Not randomised. If {unless}, {subject}{self._leading(arms)}"
-        text += f" Read it with care: see {listing(doubts)}." if doubts else " The checks find nothing against it."
+        if doubts:
+            text += f" Read it with care: see {listing(doubts)}."
+        elif not any(arm.primary(None) for arm in arms):
+            text += " The checks find nothing against it."
         return Verdict("review", None, text, "An observational design always goes to review.")
 
     def _undecided(self, arms: list[_Arm]) -> Verdict:

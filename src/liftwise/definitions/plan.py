@@ -278,6 +278,15 @@ def _check_uses(plan: Plan) -> None:
     own_row = [total for outcome in plan.outcomes for total in outcome.parts if total.source is None]
     after_entry = {e.variant, e.treatment, *(total.expr for total in own_row)}
     for name in plan.features:
+        if (
+            name in e.metrics
+            and name not in plan.histories
+            and (e.metrics[name].expr or name) != name
+            and name not in e.segments
+        ):
+            raise WrongKey(
+                f"'{name}' is a metric with no events, so it has no pre-period. Name a column.", "covariates"
+            )
         if name in after_entry and name not in plan.histories:
             key = "covariates" if name in e.covariates else "segments" if name in e.segments else "cate"
             raise WrongKey(f"'{name}' is the arm, the treatment or an outcome. Use what is known before entry.", key)

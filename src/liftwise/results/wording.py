@@ -48,11 +48,12 @@ _STANDINGS = {
 
 def figure(value: float, precision: float | None = None, *, signed: bool = False, fewest: int = 0) -> str:
     """With two digits of `precision`, such as an interval's width; without it, three of the value's own."""
-    size = precision / 10 if precision else abs(value) / 100
-    decimals = max(-floor(log10(size)), fewest) if size else 0
-    digits = f"{abs(value):.2e}" if decimals > 8 or abs(value) >= 1e15 else f"{abs(value):,.{decimals}f}"
-    if not digits.strip("0.,e+") or (precision and abs(value) < precision * 1e-6):
+    if not value or (precision and abs(value) < precision * 1e-6):
         return "0"
+    # A value is never rounded to zero: an interval that ends just short of it must read so.
+    size = min(precision / 10, abs(value) * 1.9) if precision else abs(value) / 100
+    decimals = max(-floor(log10(size)), fewest)
+    digits = f"{abs(value):.2e}" if decimals > 8 or abs(value) >= 1e15 else f"{abs(value):,.{decimals}f}"
     return ("−" if value < 0 else "+" * signed) + digits
 
 

@@ -54,7 +54,7 @@ class Cells:
     def _shortfall(self, arms: list[int]) -> str:
         control, variant = self.rows[:, arms].sum(axis=0)
         kind = "units" if (self.rows == self.units).all() else "clusters"
-        seen = f"{control:,.0f} {kind} count in the control and {variant:,.0f} in the variant"
+        seen = f"The {kind} that count are {control:,.0f} in the control and {variant:,.0f} in the variant"
         if not (self.rows[:, arms] > 1).all(axis=1).any():
             return f"{seen}; an interval needs two of each, entering in the same phase."
         if np.isnan(self.value[:, arms]).any(axis=1).all():

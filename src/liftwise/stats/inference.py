@@ -71,7 +71,7 @@ def guarded(contrast: Contrast, look: Look) -> Contrast:
     if look.information is not None or abs(contrast.skew) > SKEWED:
         contrast = replace(contrast, variance=max(contrast.variance, contrast.null_variance))
     if not contrast.variance > 0:
-        raise Unestimable("The metric does not vary within either arm, so there is no interval.")
+        raise Unestimable("The metric does not vary within either arm, beyond any covariates, so there is no interval.")
     return contrast
 
 

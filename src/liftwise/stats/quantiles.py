@@ -24,6 +24,16 @@ class Ladder:
     def quantile(self, q: float) -> float:
         return float(np.interp(1 + q * (self.size - 1), self.ranks, self.values))
 
+    def error(self, q: float, rank_error: float, reach: float) -> float:
+        """The standard error that spans the order statistics `reach` rank errors to either side. Where those
+        all tie, it is set by how many rank errors away the next value begins."""
+        value = self.quantile(q)
+        if side := max(abs(self.quantile(q + sign * reach * rank_error) - value) for sign in (-1, 1)):
+            return side / reach
+        neighbours = [*np.flatnonzero(self.values < value)[-1:], *np.flatnonzero(self.values > value)[:1]]
+        distances = np.abs(self.ranks[neighbours] / self.size - q) / rank_error
+        return float((np.abs(self.values[neighbours] - value) / np.maximum(distances, reach)).max(initial=0))
+
 
 def quantile_cells(q: float, ladders: dict[tuple[int, ...], Ladder], below: Moments) -> Cells:
     """`below` is a (phase, arm) grid of the ratio: events up to the cell's quantile, over events.
@@ -41,12 +51,7 @@ def quantile_cells(q: float, ladders: dict[tuple[int, ...], Ladder], below: Mome
         tied = share.value[cell] * (1 - share.value[cell])
         design_effect = share.variance[cell] * ladder.size / tied if tied > 0 else ladder.size / below.rows[cell]
         rank_error = np.sqrt(max(design_effect, 1.0) * q * (1 - q) / ladder.size)
-        for tail in (0.025, 0.0002):
-            reach = -stdtrit(share.df[cell], tail)
-            if tail == 0.025 and not reach * rank_error < min(q, 1 - q):
-                break
-            sides = [abs(ladder.quantile(q + sign * reach * rank_error) - value[cell]) for sign in (-1, 1)]
-            variance[cell] = (max(sides) / reach) ** 2
-            if variance[cell] > 0:
-                break
+        reach = -stdtrit(share.df[cell], 0.025)
+        if reach * rank_error < min(q, 1 - q):
+            variance[cell] = ladder.error(q, rank_error, reach) ** 2
     return Cells(value, variance, share.df, below.rows, below.units)
