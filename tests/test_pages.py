@@ -15,7 +15,9 @@ HOSTILE = "<script>alert(1)</script> $x$ [red] 日本語 " + "long" * 30
 
 def hostile_readout():
     random = np.random.default_rng(0)
-    table = pd.DataFrame({"arm": random.choice(["control", HOSTILE, "b"], 3000), "level": random.choice([HOSTILE, "x"], 3000)})
+    table = pd.DataFrame(
+        {"arm": random.choice(["control", HOSTILE, "b"], 3000), "level": random.choice([HOSTILE, "x"], 3000)}
+    )
     table["y"] = random.normal(size=3000) + 5 + ((table.arm == HOSTILE) & (table.level == HOSTILE))
     keys = {"title": HOSTILE, "notes": HOSTILE, "metrics": {"y": {"label": HOSTILE}}, "learner": "linear"}
     return analyze(table, variant="arm", primary="y", segments="level", cate=True, **keys)

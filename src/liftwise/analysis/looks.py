@@ -13,7 +13,6 @@ from liftwise.stats.inference import Look
 
 OPEN_ENDED = timedelta(days=28)
 """With no `end`, the sequence is tightest for the units that enter in this time."""
-_RECENT_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Looks:
 
     @cached_property
     def projected_units(self) -> float:
-        """At the planned end, if units keep entering as they did in the last week."""
+        """At the planned end. As more visitors are returning ones, the count grows as a power of time, at most 1."""
         dates, day = self.plan.dates, timedelta(days=1)
         daily = self.evidence.enrolment.entered.units.sum(axis=(1, 2))
         first = instant(self.evidence.enrolment.first_day, dates.zone)
@@ -36,8 +35,14 @@ class Looks:
         planned = ((dates.end or first + OPEN_ENDED) - first) / day
         if elapsed >= planned:
             return float(daily[: max(int(np.ceil(planned)), 1)].sum()) or float(daily.sum())
-        since = max(int(elapsed) - _RECENT_DAYS, 0)
-        return float(daily.sum() + daily[since:].sum() / max(elapsed - since, 1e-3) * (planned - elapsed))
+        so_far = float(daily.sum())
+        at_half = (
+            np.interp(elapsed / 2, np.arange(len(daily) + 1), np.append(0, daily.cumsum()))
+            if elapsed > 1
+            else so_far / 2
+        )
+        growth = min(float(np.log2(so_far / max(at_half, 1))), 1.0) if self.plan.assignment.time else 0.0
+        return so_far * float((planned / max(elapsed, 1e-3)) ** growth)
 
     def complete_at(self, outcome: Outcome) -> datetime | None:
         """When the metric's data stops changing, as far as the units seen so far go; None with no `end`."""

@@ -64,10 +64,11 @@ class Trace:
 
 
 def lift_scale(effects: Sequence[Effect], margins: Iterable[float | None] = ()) -> Scale:
-    """In percent of a cell's width. One very wide interval runs off the end rather than squash the others."""
+    """In percent of a cell's width. After the first, a very wide interval runs off the end rather than squash the rest."""
     ends = [end for effect in effects for end in (effect.lift_low, effect.lift_high) if end is not None]
     limit = 4 * median([abs(end) for end in ends]) if ends else 0.0
     lifts = [effect.lift for effect in effects if effect.lift_low is not None]
+    lifts += [end for effect in effects[:1] for end in (effect.lift_low, effect.lift_high)]
     limits = [sign * margin for margin in margins if margin for sign in (-1, 1)]
     return Scale.around([*(min(max(end, -limit), limit) for end in ends), *lifts, *limits], 4, 96)
 

@@ -133,7 +133,8 @@ def replay_view(replay: Replay) -> RenderableType:
     heading = (
         f"{replay.experiment}: a primary metric won or lost in {replay.false_positive_rate:.1%} of "
         f"{replay.runs:,} random "
-        f"{_split(replay.split)} splits of {replay.units:,} units{days}. It should be at most {replay.alpha:.1%}."
+        f"{_split(replay.split)} splits of {replay.units:,} units{days}. The true rate should be at most "
+        f"{replay.alpha:.1%}; brackets allow for chance."
     )
     rows = [
         [
