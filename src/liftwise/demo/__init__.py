@@ -43,6 +43,7 @@ def write_demo(folder: Path) -> None:
     partial = folder / "warehouse" / "shop.duckdb.partial"
     partial.unlink(missing_ok=True)
     with duckdb.connect(partial) as database:
+        database.execute("SET enable_progress_bar = false")
         for name, columns in simulate().tables.items():
             database.from_arrow(pa.table(columns)).create(name)
     partial.replace(partial.with_suffix(""))

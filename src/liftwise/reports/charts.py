@@ -64,7 +64,7 @@ class Trace:
 
 
 def lift_scale(effects: Sequence[Effect], margins: Iterable[float | None] = ()) -> Scale:
-    """In percent of a cell's width. After the first, a very wide interval runs off the end rather than squash the rest."""
+    """In percent of a cell's width. After the first row, a very wide interval runs off the end."""
     ends = [end for effect in effects for end in (effect.lift_low, effect.lift_high) if end is not None]
     limit = 4 * median([abs(end) for end in ends]) if ends else 0.0
     lifts = [effect.lift for effect in effects if effect.lift_low is not None]
