@@ -4,6 +4,9 @@ sources:
   pages: {table: page_views, unit: user_id, time: seen_at}
   wishlist_adds: {table: wishlist_adds, unit: user_id, time: added_at}
   users: {table: users, unit: user_id}
+  lapsed_customers: {table: lapsed_customers}
+  members: {table: members, unit: member_id}
+  store_days: {table: store_days, time: day}
 
 metrics:
   revenue:

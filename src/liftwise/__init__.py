@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from liftwise.project import Project
     from liftwise.readout import Readout
     from liftwise.warehouse.errors import DataError
+    from liftwise.whatif.importance import importance_mean
 
-__all__ = ["DataError", "DefinitionError", "Project", "Readout", "analyze", "drivers"]
+__all__ = ["DataError", "DefinitionError", "Project", "Readout", "analyze", "drivers", "importance_mean"]
 
 # Imported on first use, so that commands which read no data start quickly.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "Readout": "readout",
     "analyze": "frames",
     "drivers": "causes.search",
+    "importance_mean": "whatif.importance",
 }
 
 

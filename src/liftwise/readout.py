@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -19,9 +19,12 @@ from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import as_label
 from liftwise.reports.pages import readout_page, write_whole
 from liftwise.results.evidence import Evidence
-from liftwise.results.result import Check, Result, Verdict
+from liftwise.results.result import Answer, Check, Result, Verdict
+from liftwise.stats.contrast import Unestimable
 from liftwise.warehouse.connection import Warehouse
 from liftwise.warehouse.errors import DataError
+from liftwise.whatif.accuracy import accuracy, aligned
+from liftwise.whatif.questions import suppose
 
 Connect = Callable[[], AbstractContextManager[Warehouse]]
 _FIGURES = [
@@ -55,6 +58,7 @@ class Readout:
     def of(cls, plan: Plan, connect: Connect, templates: Path | None = None) -> Self:
         with connect() as warehouse:
             evidence, models = measure(plan, warehouse)
+            evidence = suppose(evidence, models.fitter) if models.fitter else evidence
         return cls(conclude(plan, evidence, new_run_id()), plan, evidence, connect, templates, models)
 
     @property
@@ -69,6 +73,16 @@ class Readout:
     def effects(self) -> pd.DataFrame:
         """One row for each metric, method, variant and segment level."""
         return pd.DataFrame(map(asdict, self.result.effects)).astype(dict.fromkeys(_FIGURES, float))
+
+    @property
+    def population(self) -> pd.DataFrame:
+        """The effect carried over: one row for each variant, metric and method."""
+        return _answers(self.result.population).rename(columns={"name": "variant"})
+
+    @property
+    def policies(self) -> pd.DataFrame:
+        """One row for each rule, metric, method, and arm for all that the rule is set against."""
+        return _answers(self.result.policies).rename(columns={"name": "policy"})
 
     @cached_property
     def fitter(self) -> Fitter:
@@ -85,6 +99,24 @@ class Readout:
         if self.index is not None:
             return weights.reindex(range(len(self.index))).set_axis(self.index)
         return weights if self.plan.assignment.unit else weights.reset_index(drop=True)
+
+    def evaluate(self, predictions: Any, metric: str | None = None) -> pd.DataFrame:
+        """How well `predictions` match a metric, by default the first primary, as if arms had been randomised.
+
+        Give one for each unit in the arm that it received, indexed or ordered like `weights`; NaN leaves a unit out.
+        """
+        outcomes = {each.name: each for each in self.plan.outcomes}
+        name = metric or self.plan.outcomes[0].name
+        if name not in outcomes:
+            raise DefinitionError(f"There is no metric '{name}'. {suggest(name, outcomes)}")
+        try:
+            if name in self.evidence.errors:
+                raise Unestimable(self.evidence.errors[name])
+            predicted = aligned(predictions, self.weights.index)
+            predicted = predicted if self.index is None else predicted[self.fitter.rows.ids]
+            return pd.DataFrame(map(asdict, accuracy(self.fitter, outcomes[name], "", predicted))).drop(columns="model")
+        except Unestimable as reason:
+            raise DataError(str(reason)) from None
 
     def cate(self, units: Any, metric: str | None = None, variant: Any = None) -> "pd.Series[float]":
         """Each row's predicted effect. `units` has the features, named as in `Project.units`."""
@@ -123,3 +155,8 @@ class Readout:
     def _repr_html_(self) -> str:
         page = escape(self.to_html())
         return f'<iframe sandbox title="Readout" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+def _answers(answers: tuple[Answer, ...]) -> pd.DataFrame:
+    kinds = {each.name: float if each.type == float | None else object for each in fields(Answer)}
+    return pd.DataFrame(map(asdict, answers), columns=list(kinds)).astype(kinds)

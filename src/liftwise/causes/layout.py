@@ -10,7 +10,7 @@ from liftwise.stats.contrast import Floats, Ints
 from liftwise.warehouse.errors import DataError
 
 FEWEST_ROWS = 50
-MOST_CELLS = 10_000_000
+MOST_ROWS, MOST_CELLS = 200_000, 10_000_000
 EXTRA_LAGS = 2
 """Of the outcome alone. A series that echoes the outcome's older past would otherwise look like a driver."""
 _DAY = pd.Timedelta(days=1)
@@ -61,7 +61,7 @@ def _folds(rows: int) -> int:
 def _limited(count: int, width: int, notes: list[str], which: str) -> int:
     if count < FEWEST_ROWS:
         raise DataError(" ".join([f"Only {count} rows can be used, and the tests need {FEWEST_ROWS}.", *notes]))
-    if count > (most := MOST_CELLS // width):
+    if count > (most := min(MOST_ROWS, MOST_CELLS // width)):
         notes.append(f"To bound memory, {which} {most:,} of the {count:,} rows were used.")
     return min(count, most)
 
@@ -150,7 +150,7 @@ def _calendar(time: "pd.Series[Any]", steps: Ints) -> list["pd.Series[Any]"]:
     """The rhythms that a time can have. Where it is a plain count, every seventh step may be a weekday."""
     if pd.api.types.is_numeric_dtype(time):
         return [pd.Series(steps % 7, dtype="category")]
-    parts = [time.dt.dayofweek, time.dt.hour, *([time.dt.month] if time.max() - time.min() > 700 * _DAY else [])]
+    parts = [time.dt.day_of_week, time.dt.hour, *([time.dt.month] if time.max() - time.min() > 700 * _DAY else [])]
     return [part.astype("category") for part in parts]
 
 
@@ -169,7 +169,7 @@ def _steps(time: "pd.Series[Any]", series: Ints) -> tuple[Ints, str]:
         values, unit = time.to_numpy(float), f"of '{time.name}'"
     else:
         values, unit = ((time - time.min()) / _DAY).to_numpy(float), "day(s)"
-        weekdays = np.isin(np.arange(7), time.dt.dayofweek)
+        weekdays = np.isin(np.arange(7), time.dt.day_of_week)
         if usual(values) >= 28 and (time.dt.day.nunique() == 1 or time.dt.is_month_end.all()):
             values, unit = (12 * time.dt.year + time.dt.month).to_numpy(float), "month(s)"
         elif usual(values) == 1 and not weekdays.all() and values.max() >= 21:

@@ -10,8 +10,9 @@ from math import log
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from liftwise.causes.basis import Basis
+from liftwise.causes.basis import Basis, shapes
 from liftwise.stats.causal.encoding import Mask
 from liftwise.stats.contrast import Floats, Ints
 
@@ -47,6 +48,16 @@ class Model:
     @cached_property
     def columns(self) -> set[int]:
         return {int(self.basis.owner[atom]) for term in self.terms for atom in term if atom} | self.tree_columns
+
+    @property
+    def is_straight(self) -> bool:
+        return all(len(term) == 1 and self.basis.order[term[0]] == 0 for term in self.terms)
+
+    @property
+    def pairs(self) -> list[tuple[int, ...]]:
+        """The columns that interact two by two, the strongest first."""
+        owners = (sorted(set(self.basis.owner[list(term)].tolist())) for term in self.terms)
+        return [tuple(pair) for pair in owners if len(pair) == 2]
 
     def moved(self, rows: Ints, columns: Collection[int], donors: Ints) -> Floats:
         """The prediction for `rows` with those columns taken from `donors`, up to a part that ignores them."""
@@ -143,6 +154,27 @@ class Learner:
     def refit(self, model: Model, target: Floats, without: Collection[int]) -> Model:
         return self.fit(target, without) if model.columns.intersection(without) else model
 
+    def patches(self, targets: list[Floats], columns: list[int], pairs: list[tuple[int, ...]]) -> list[Floats]:
+        """Far more shapes of a few columns than a prediction could afford: smooth bumps, and the leaves of trees
+        grown on the targets. As controls they cost only degrees of freedom, and leave little bias."""
+        import lightgbm
+
+        table, found = self.basis.table[:, columns], []
+        labels = [at for at, column in enumerate(columns) if self.basis.is_label[column]]
+        settings = _TREES | {"max_bin": 1023, "learning_rate": 0.7, "num_leaves": 8}
+        for target in targets:
+            rows = lightgbm.Dataset(table, target, categorical_feature=labels)
+            booster = lightgbm.train(settings, rows, min(len(table) // 200 + 1, 8))
+            for leaves in np.asarray(booster.predict(table, pred_leaf=True, num_threads=1)).reshape(len(table), -1).T:
+                found += [1.0 * (leaves == leaf) for leaf in range(1, leaves.max() + 1)]
+        for span in [*pairs, columns]:
+            points = self.basis.atoms[:, self.basis.of_columns(span, 1)]
+            distances = cdist(points[:: max(len(points) // 250, 10) * (len(pairs) + 1)], points, "sqeuclidean")
+            found += list(np.exp(-distances / (distances.mean() / 3)))
+        for pair in pairs:
+            found += shapes(self.basis.atoms[:, np.searchsorted(self.basis.owner, pair)].prod(axis=1))
+        return found
+
     @cached_property
     def _binned(self) -> Any:
         import lightgbm
@@ -155,7 +187,7 @@ _TREES: dict[str, Any] = {
     "objective": "l2",
     "learning_rate": 0.4,
     "num_leaves": 12,
-    "max_bin": 63,
+    "max_bin": 127,
     "bin_construct_sample_cnt": 20_000,
     "feature_pre_filter": False,
     "force_col_wise": True,

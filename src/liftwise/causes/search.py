@@ -137,10 +137,10 @@ def _search(layout: Layout, outcome: str, alpha: float, lags: int | None) -> Dri
 def _hidden(trial: Trial, findings: dict[str, Finding], selected: list[str], alpha: float) -> list[tuple[str, ...]]:
     """Groups of features that stand in for each other, none selected, which matter when all go out together."""
     features = trial.layout.features
-    alike = {name for name, each in findings.items() if each.own_share < NEAR_DUPLICATE and name not in selected}
+    rest = [name for name in findings if name not in selected]
     groups: list[set[str]] = []
-    for name in sorted(alike):
-        group = {name} | {other for other in alike if findings[name].partners.intersection(features[other])}
+    for name in (name for name in rest if findings[name].own_share < NEAR_DUPLICATE):
+        group = {name} | {other for other in rest if findings[name].partners.intersection(features[other])}
         groups = [each for each in groups if not each & group] + [group.union(*(g for g in groups if g & group))]
     columns = {
         tuple(sorted(g)): [column for name in sorted(g) for column in features[name]] for g in groups if len(g) > 1

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import betainc, chdtrc, ndtr
 
 from liftwise.causes.basis import Basis, shapes
 from liftwise.causes.layout import Layout
 from liftwise.causes.learner import Learner, Model, values_of
+from liftwise.stats.causal.encoding import Mask
 from liftwise.stats.causal.scores import mean_of
 from liftwise.stats.contrast import Contrast, Floats, Ints
 
@@ -58,7 +59,7 @@ class Trial:
 
     def chi(self, columns: Collection[int]) -> Contrast:
         """The orthogonal score y·g + g·(y - g) is y² less the squared error, so two differ as their errors do."""
-        return mean_of((self.y - self._held_out(columns)) ** 2 - self.errors, self.layout.blocks)
+        return mean_of(((self.y - self._held_out(columns)) ** 2 - self.errors).round(6), self.layout.blocks)
 
     def test(self, columns: Collection[int]) -> Finding:
         """The generalised covariance measure on the columns' lines and on their curves, and the projected one.
@@ -76,14 +77,22 @@ class Trial:
         models = [rest, *own, *([self.whole.formula(projection, columns)] if projection.any() else [])]
         bends = [shape for model in own[:3] if len(model.terms) > 2 for shape in shapes(model.fitted, (0.5,))[1:]]
         sides = np.column_stack([self.y - rest.fitted, projection, basis.atoms[:, curves]])
-        cleared, freedom = self._cleared(sides, models, bends)
-        residual, shaped = cleared[:, 0], cleared[:, 2:]
-        p_values = [self._p_value(residual, shaped[:, np.isin(curves, lines)], freedom)]
-        if len(curves) > len(lines):
-            p_values.append(self._p_value(residual, shaped, freedom))
-        projected = self._p_value(residual, cleared[:, 1:2], freedom) / 2
-        p_values.append(projected if residual @ cleared[:, 1] > 0 else 1.0)
-        return replace(finding, p_value=min(len(p_values) * min(p_values), 1.0))
+        is_line, shared = np.isin(curves, lines), sorted(rest.columns & finding.partners)
+        p_value = self._combined(*self._cleared(sides, models, bends), is_line)
+        if p_value < 0.01 and shared and finding.own_share < 0.95 and not all(model.is_straight for model in own):
+            # Two curved fits may miss the same pattern in the other columns, which would look like a finding.
+            pairs = [pair for pair in own[0].pairs + rest.pairs if set(pair) <= set(shared)]
+            patches = self.whole.patches([self.y, basis.atoms[:, leading[0]]], shared, list(dict.fromkeys(pairs))[:4])
+            p_value = self._combined(*self._cleared(sides, models, bends + patches), is_line)
+        return replace(finding, p_value=p_value)
+
+    def _combined(self, cleared: Floats, freedom: int, is_line: Mask) -> float:
+        """Šidák's correction of the smallest p-value, 1 - (1 - p)^k, in a form that keeps a tiny p."""
+        residual, projection, curves = cleared[:, 0], cleared[:, 1:2], cleared[:, 2:]
+        p_values = [self._p_value(residual, curves[:, is_line], freedom)]
+        p_values += [] if is_line.all() else [self._p_value(residual, curves, freedom)]
+        p_values += [self._p_value(residual, projection, freedom) / 2 if residual @ projection[:, 0] > 0 else 1.0]
+        return float(betainc(1, len(p_values), min(p_values)))
 
     def _projection(self, columns: Collection[int], expected: Floats) -> Floats:
         """How far each row's prediction stands from what it would be with the values of rows like it.
@@ -108,7 +117,7 @@ class Trial:
         if 10 * len(plain) > len(sides):
             plain = np.array([term[0] for term in terms if len(term) == 1])
         extra = np.column_stack([values_of(basis, [term for term in terms if len(term) > 1]), *more])
-        extra = extra / np.maximum(np.sqrt((extra**2).mean(axis=0)), 1e-12)
+        extra /= np.maximum(np.sqrt((extra**2).mean(axis=0)), 1e-12)
         atoms, extra, sides = (self.layout.within(each) for each in (basis.atoms[:, plain], extra, sides))
         square = self.whole.gram[np.ix_(plain, plain)] if self.layout.series is None else atoms.T @ atoms
         side = extra.T @ atoms

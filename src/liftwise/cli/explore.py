@@ -2,14 +2,18 @@
 
 import json
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from liftwise.cli.shell import AsJson, AsOf, Name, Root, Settings, app, open_project, overrides, say, show, working
 from liftwise.definitions.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from liftwise.causes.search import Question
+    from liftwise.project import Project
 
 Columns = list[str] | None
 
@@ -30,14 +34,28 @@ def drivers(
     root: Root = Path(),
 ) -> None:
     """Find which columns drive an outcome, in a table or in time series."""
-    from liftwise.causes.search import Question, drivers_page
+    from liftwise.causes.search import Question
+
+    question = Question(outcome, time, series, lags, features, exclude or (), alpha, seed)
+    report_drivers(open_project(root), source, question, out, as_json)
+
+
+def report_drivers(
+    project: "Project",
+    source: str,
+    question: "Question",
+    out: Path | None = None,
+    as_json: bool = False,
+    note: str = "",
+) -> None:
+    from liftwise.causes.search import drivers_page
     from liftwise.causes.sources import drivers_in
     from liftwise.reports.pages import write_whole
     from liftwise.reports.terminal import drivers_view
 
-    project, question = open_project(root), Question(outcome, time, series, lags, features, exclude or (), alpha, seed)
-    with working(f"Looking for what drives {outcome}"):
+    with working(f"Looking for what drives {question.outcome}"):
         found = drivers_in(project.catalog, project.connect, source, question)
+    found = replace(found, notes=(note, *found.notes)) if note else found
     print(json.dumps(asdict(found), allow_nan=False)) if as_json else show(drivers_view(found))
     stem = re.sub(r"\W+", "_", f"{Path(source).name.partition('.')[0]} {found.outcome}")
     page = out or project.site / f"drivers_{stem}.html"

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from liftwise.cli.analyse import run_all
+from liftwise.cli.explore import report_drivers
 from liftwise.cli.reporting import report_all
 from liftwise.cli.shell import Root, app, open_project, say, working
 
@@ -20,6 +21,7 @@ def demo(folder: Folder = None, root: Root = Path()) -> None:
     Without DIR it goes here if this folder is empty, and else into ./liftwise-demo.
     """
     from liftwise.demo import demo_folder, write_demo
+    from liftwise.demo.questions import DRIVER_QUESTIONS
 
     target = root / folder if folder else demo_folder(root)
     with working("Simulating the shop"):
@@ -28,6 +30,9 @@ def demo(folder: Folder = None, root: Root = Path()) -> None:
     project, now = open_project(target), datetime.now(UTC).isoformat(timespec="seconds")
     failures = run_all(project, [], [], {"as_of": now}, as_json=False)
     report_all(project, None, now, failures, reuse=True)
+    for source, (question, truth) in DRIVER_QUESTIONS.items():
+        with failures.attempt(source):
+            report_drivers(project, source, question, note=truth)
     failures.exit()
 
 

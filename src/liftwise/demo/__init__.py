@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from liftwise.definitions.catalog import yaml_files
 from liftwise.definitions.errors import DefinitionError
+from liftwise.demo.questions import simulate_questions
 from liftwise.demo.simulation import simulate
 
 _MARK = "# The demo shop"
@@ -44,6 +45,6 @@ def write_demo(folder: Path) -> None:
     partial.unlink(missing_ok=True)
     with duckdb.connect(partial) as database:
         database.execute("SET enable_progress_bar = false")
-        for name, columns in simulate().tables.items():
+        for name, columns in (simulate().tables | simulate_questions()).items():
             database.from_arrow(pa.table(columns)).create(name)
     partial.replace(partial.with_suffix(""))

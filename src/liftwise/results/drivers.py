@@ -35,7 +35,7 @@ class Driver:
     @property
     def standing(self) -> str:
         if not self.selected:
-            return f"hidden by {listing(list(self.hidden_by))}" if self.hidden_by else "not shown"
+            return f"hidden by {listing(list(self.hidden_by))}" if self.hidden_by else "not selected"
         return "✓ driver" + f", at lag {listing([str(lag) for lag in self.lags])}" * bool(self.lags)
 
     @property

@@ -1,0 +1,68 @@
+"""python -m benchmarks.whatif.run DATA [RUNS]: the tail probability, coverage, and a rule learnt on Hillstrom."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+from sklearn.tree import DecisionTreeRegressor
+
+import liftwise
+from benchmarks.whatif import logs
+
+
+def tail(draws=1_000_000):
+    z = np.random.default_rng(0).exponential(size=draws)
+    given = np.ones(draws), norm.logpdf(10 + z) + z
+    controlled = liftwise.importance_mean(*given, controls=np.log(z), control_means=-np.euler_gamma)
+    for name, found in (("plain", liftwise.importance_mean(*given)), ("control variate", controlled)):
+        print(f"{name}: {found.estimate:.3e} (exact {norm.sf(10):.3e}); a draw's spread {found.se * draws**0.5:.2e}")
+
+
+def coverage(runs):
+    truths, random, rows = logs.truths(), np.random.default_rng(1), []
+    for design, keys in logs.DESIGNS.items():
+        for _ in range(runs):
+            asked = {"population": logs.units(random, 2000, shifted=True), "policies": {"rule": logs.RULE}}
+            readout = liftwise.analyze(logs.log(random, design), **logs.KEYS, **keys, **asked)
+            for each in pd.concat([readout.policies, readout.population.assign(against="population")]).itertuples():
+                truth = truths[each.against]
+                figures = each.ci_low <= truth <= each.ci_high, each.estimate - truth, each.se, np.isnan(each.estimate)
+                rows.append((design, each.against, each.method, *figures))
+    table = pd.DataFrame(rows, columns=["design", "question", "method", "covered", "bias", "se", "withheld"])
+    groups = table.groupby(["design", "question", "method"])
+    print(groups.mean().assign(spread=groups.bias.std()).round(3).to_string())
+
+
+def hillstrom(folder):
+    """A tree for each e-mail's effect on visits is learnt on one half, written as SQL, and valued on the other."""
+    data = pd.read_csv(folder / "hillstrom.csv.gz").sample(frac=1, random_state=0)
+    learn, held = data[: len(data) // 2], data[len(data) // 2 :]
+    columns, arms = ["recency", "history", "mens", "womens", "newbie"], sorted(data.segment.unique())
+    rewards = np.column_stack([3 * (learn.segment == arm) * (learn.visit - learn.visit.mean()) for arm in arms])
+    fitted = DecisionTreeRegressor(max_depth=2, min_samples_leaf=1000, random_state=0)
+    tree = fitted.fit(learn[columns], rewards - rewards.mean(axis=1, keepdims=True)).tree_
+
+    def sql(node):
+        if tree.feature[node] < 0:
+            return f"'{arms[tree.value[node].argmax()]}'"
+        left, right = sql(tree.children_left[node]), sql(tree.children_right[node])
+        test = f"{columns[tree.feature[node]]} <= {tree.threshold[node]:g}"
+        return left if left == right else f"case when {test} then {left} else {right} end"
+
+    keys = {"variant": "segment", "control": "No E-Mail", "primary": ["visit"], "covariates": columns}
+    found = liftwise.analyze(held, **keys, policies={"learnt": sql(0)}).policies
+    agrees = held.segment == np.array(arms)[fitted.predict(held[columns]).argmax(axis=1)]
+    print(sql(0), f"\nvisits among those who happened to get the rule's arm: {held.visit[agrees].mean():.4f}")
+    print(
+        found[["method", "against", "value", "value_low", "value_high", "estimate", "ci_low", "ci_high"]]
+        .round(4)
+        .to_string()
+    )
+
+
+if __name__ == "__main__":
+    tail()
+    hillstrom(Path(sys.argv[1]))
+    coverage(int(sys.argv[2]) if len(sys.argv) > 2 else 150)
