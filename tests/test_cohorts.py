@@ -70,6 +70,11 @@ def test_arms_that_do_not_overlap_are_invalid(cohort):
     assert check(readout, "revealing_covariate").message.startswith("x alone")
 
 
+def test_overlap_is_checked_even_if_the_first_metric_has_no_estimate(cohort):
+    table = cohort.assign(t=cohort.x > 0, sparse=cohort.y.head(5))
+    assert run(table, primary=["sparse", "y"], learner="linear").verdict.status == "invalid"
+
+
 def test_an_arm_in_a_single_cluster_is_refused_by_name(cohort):
     team = np.arange(3000) % 25
     readout = run(cohort.assign(team=team, t=np.where(team == 0, "pilot", "control")), cluster="team")

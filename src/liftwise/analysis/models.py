@@ -51,9 +51,10 @@ def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> 
     modelled = Modelled(len(rows.table), bool(share < 1), tuple(fitter.features.frame.columns))
     modelled = replace(modelled, fits=tuple(fit for outcome in outcomes for fit in fitter.fits(outcome)))
     primaries = [outcome for outcome in outcomes if outcome.role == "primary"]
-    if primaries and plan.method in ("aipw", "ipw"):
-        with suppress(Unestimable):  # The fits already hold the reason.
-            modelled = fitter.diagnosed(modelled, primaries[0])
+    estimated = {fit.metric for fit in modelled.fits if fit.contrast and fit.method == plan.method}
+    # The design is judged on the first metric that has an estimate, so that none is shown unchecked.
+    if plan.method in ("aipw", "ipw") and (first := next((o for o in outcomes if o.name in estimated), None)):
+        modelled = fitter.diagnosed(modelled, first)
     effects = {}
     responders = []
     for outcome in primaries if plan.experiment.cate else ():
