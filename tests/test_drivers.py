@@ -109,6 +109,13 @@ def test_lags_are_found_across_series_gaps_and_shuffled_rows():
     assert dict(found[found.selected][["feature", "lags"]].values) == {"x0": (1,), "x1": (2,), "x2": (3,)}
 
 
+def test_series_of_two_steps_are_compared_with_each_other():
+    data = table(600).assign(user=lambda t: t.index // 2, wave=lambda t: t.index % 2)
+    found = liftwise.drivers(data.assign(y=data.y + data.a.shift()), "y", "wave", "user")
+    assert set(found.feature[found.selected]) == {"a"}
+    assert "too short" in found.attrs["notes"][-1]
+
+
 @pytest.mark.parametrize(
     ("times", "step"),
     [

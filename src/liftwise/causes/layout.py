@@ -11,6 +11,7 @@ from liftwise.warehouse.errors import DataError
 
 FEWEST_ROWS = 50
 MOST_ROWS, MOST_CELLS = 200_000, 10_000_000
+SHORTEST_SERIES = 5
 EXTRA_LAGS = 2
 """Of the outcome alone. A series that echoes the outcome's older past would otherwise look like a driver."""
 _DAY = pd.Timedelta(days=1)
@@ -107,6 +108,11 @@ def of_series(
     rows, codes, width = rows[order], codes[order], features.shape[1] * lags
     columns = [values.iloc[back[lag][rows]] for _, values in features.items() for lag in range(1, lags + 1)]
     owners = {str(name): list(range(at * lags, (at + 1) * lags)) for at, name in enumerate(features)}
+    if len(rows) < SHORTEST_SERIES * (codes.max() + 1):
+        notes.append(
+            "The series are too short to have levels of their own, so lasting differences may look like drivers."
+        )
+        codes = np.zeros_like(codes)
     level = pd.Series(own[1][rows]).groupby(codes).transform("mean")
     kept = [*(pd.Series(values[rows]) for values in own[1 : lags + 1]), level, pd.Series(steps[rows])]
     optional = [*(pd.Series(values[rows]) for values in own[lags + 1 :]), *_calendar(time.iloc[rows], steps[rows])]
@@ -166,23 +172,24 @@ def _steps(time: "pd.Series[Any]", series: Ints) -> tuple[Ints, str]:
         return float(gaps[np.abs(gaps - commonest) < 1e-8].mean())
 
     if pd.api.types.is_numeric_dtype(time):
-        values, unit = time.to_numpy(float), f"of '{time.name}'"
+        values, unit = time.to_numpy(float), "step"
     else:
-        values, unit = ((time - time.min()) / _DAY).to_numpy(float), "day(s)"
+        values, unit = ((time - time.min()) / _DAY).to_numpy(float), "day"
         weekdays = np.isin(np.arange(7), time.dt.day_of_week)
         if usual(values) >= 28 and (time.dt.day.nunique() == 1 or time.dt.is_month_end.all()):
-            values, unit = (12 * time.dt.year + time.dt.month).to_numpy(float), "month(s)"
+            values, unit = (12 * time.dt.year + time.dt.month).to_numpy(float), "month"
         elif usual(values) == 1 and not weekdays.all() and values.max() >= 21:
             days = time.to_numpy().astype("datetime64[D]")
-            values, unit = np.busday_count(days.min(), days, weekdays.tolist()).astype(float), "working day(s)"
+            values, unit = np.busday_count(days.min(), days, weekdays.tolist()).astype(float), "working day"
         elif usual(values) < 1:
-            values, unit = values * 24, "hour(s)"
+            values, unit = values * 24, "hour"
     step = usual(values)
+    interval = f"{step:g} of '{time.name}'" if unit == "step" else f"{step:g} {unit}{'s' * (step != 1)}"
     starts = pd.Series(values).groupby(series).transform("min").to_numpy()
     steps = (values - starts) / step
     if (uneven := np.abs(steps - steps.round()) > 0.25).mean() > 0.05:
         raise DataError(
-            f"{uneven.mean():.0%} of the times in '{time.name}' fall between its usual steps of {step:g} {unit}. "
+            f"{uneven.mean():.0%} of the times in '{time.name}' fall between its usual steps of {interval}. "
             "Add the rows up to regular steps, such as days."
         )
-    return (steps.round() + ((starts - values.min()) / step).round()).astype(np.int64), f"{step:g} {unit}"
+    return (steps.round() + ((starts - values.min()) / step).round()).astype(np.int64), interval

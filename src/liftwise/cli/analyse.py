@@ -1,6 +1,7 @@
 """The commands that check and analyse experiments."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,6 +29,8 @@ from liftwise.definitions.errors import DefinitionError
 if TYPE_CHECKING:
     from liftwise.project import Project
     from liftwise.readout import Readout
+
+Table = Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write: .parquet or .csv.")]
 
 
 @app.command()
@@ -134,21 +137,24 @@ def print_result(result: Any, as_json: bool) -> None:
 
 
 @app.command()
-def cate(
-    name: Name,
-    out: Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write: .parquet or .csv.")],
-    as_of: AsOf = None,
-    settings: Settings = None,
-    root: Root = Path(),
-) -> None:
+def cate(name: Name, out: Table, as_of: AsOf = None, settings: Settings = None, root: Root = Path()) -> None:
     """Write each unit's predicted effect."""
+    _write_units(open_project(root).unit_effects, name, overrides(settings, as_of=as_of), out)
+
+
+@app.command()
+def weights(name: Name, out: Table, as_of: AsOf = None, settings: Settings = None, root: Root = Path()) -> None:
+    """Write the unit table with the weights that make the arms alike, for training any model."""
+    _write_units(open_project(root).unit_weights, name, overrides(settings, as_of=as_of), out)
+
+
+def _write_units(read: Callable[..., Any], name: str, keys: dict[str, Any], out: Path) -> None:
     from liftwise.reports.exports import check_format, export
 
-    project, keys = open_project(root), overrides(settings, as_of=as_of)
     if problem := check_format(out):
         raise DefinitionError(problem)
     with working(f"Modelling {name}"):
-        export(project.unit_effects(name, **keys), out)
+        export(read(name, **keys), out)
     say(f"Wrote {out}")
 
 

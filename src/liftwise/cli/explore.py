@@ -1,4 +1,4 @@
-"""The commands that look beyond a readout: drivers, and weights for users' own models."""
+"""The command that looks for drivers."""
 
 import json
 import re
@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from liftwise.cli.shell import AsJson, AsOf, Name, Root, Settings, app, open_project, overrides, say, show, working
-from liftwise.definitions.errors import DefinitionError
+from liftwise.cli.shell import AsJson, Root, app, open_project, say, show, working
 
 if TYPE_CHECKING:
     from liftwise.causes.search import Question
@@ -61,22 +60,3 @@ def report_drivers(
     page = out or project.site / f"drivers_{stem}.html"
     write_whole(page, drivers_page(found, project.root / "reports" / "templates"))
     say(f"Wrote {page}")
-
-
-@app.command()
-def weights(
-    name: Name,
-    out: Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write: .parquet or .csv.")],
-    as_of: AsOf = None,
-    settings: Settings = None,
-    root: Root = Path(),
-) -> None:
-    """Write the unit table with the weights that make the arms alike, for training any model."""
-    from liftwise.reports.exports import check_format, export
-
-    project, keys = open_project(root), overrides(settings, as_of=as_of)
-    if problem := check_format(out):
-        raise DefinitionError(problem)
-    with working(f"Weighting {name}"):
-        export(project.unit_weights(name, **keys), out)
-    say(f"Wrote {out}")

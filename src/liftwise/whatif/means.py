@@ -24,10 +24,13 @@ class Mean:
     size: float
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats, groups: Ints, predicted: Floats | None = None) -> Self:
-        """Self-normalised. With predictions, their plain mean plus the weighted mean of what they miss."""
+    def of(
+        cls, values: Floats, weights: Floats, groups: Ints, predicted: Floats | None = None, over: Floats | None = None
+    ) -> Self:
+        """Self-normalised. With predictions, their mean `over` some rows, or all, plus the weighted mean of what
+        they miss."""
         predicted = np.zeros(len(values)) if predicted is None else predicted
-        return cls(*_arm_mean(values, predicted, np.ones(len(values)), weights, groups))
+        return cls(*_arm_mean(values, predicted, np.ones(len(values)) if over is None else over, weights, groups))
 
     @classmethod
     def ratio(cls, parts: Sequence["Mean"]) -> "Mean":

@@ -16,7 +16,6 @@ from liftwise.results.whatif import Scenario, Support
 from liftwise.results.wording import listing
 from liftwise.stats.causal import Sample, Scores, WeightSummary, classify, regress
 from liftwise.stats.causal.learners import fingerprint
-from liftwise.stats.causal.scores import _arm_mean
 from liftwise.stats.contrast import Floats, Unestimable
 from liftwise.warehouse.errors import DataError
 from liftwise.warehouse.names import find_column
@@ -130,7 +129,7 @@ class _Bridge:
             if method == "aipw":
                 model = regress(self.own, step)
                 predicted = predicted + np.append(model.held_out[:, 0], model.predict(self.target)[:, 0])
-            yield Mean(*_arm_mean(np.append(by_arm[:, arm], padding), predicted, share, weights, self.both.groups))
+            yield Mean.of(np.append(by_arm[:, arm], padding), weights, self.both.groups, predicted, share)
 
 
 def _is_novel(own: "pd.Series[Any]", read: "pd.Series[Any]", given: "pd.Series[Any]") -> "pd.Series[bool]":
