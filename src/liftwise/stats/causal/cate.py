@@ -20,6 +20,7 @@ from liftwise.stats.contrast import Contrast, Floats, Ints, Unestimable
 FEWEST_UNITS, FEWEST_CLUSTERS = 50, 5
 """In each arm."""
 PROJECTION_LEVELS = 12
+CLEAR_RISE = 3.0
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,16 @@ def cate(
     sign = -1.0 if lower_is_better else 1.0
     priority = snap((held_out - held_out.mean()) / (effects.std() or 1.0), 20)
     projection, linear_p = _projection(sample, effects, precision)
+    rise = _rise(priority, effects, precision, sample.groups)
+    # Two folds each train the other's model, so every pair of units counts twice. Where the ranking is
+    # noise that doubles the variance along it; the clearer the signal, the less it adds.
+    held_out_p = float(stdtr(sample.groups.max(), -rise / np.sqrt(2))) if rise else 1.0
+    extra = CLEAR_RISE / max(rise, CLEAR_RISE)
     summary = Heterogeneity(
-        p_value=min(1.0, 2 * min(linear_p, _held_out_test(priority, effects, precision, sample.groups))),
+        p_value=min(1.0, 2 * min(linear_p, held_out_p)),
         average=scores.contrast(variant),
-        groups=_groups(scores, variant, priority, held_out),
-        targeting=targeting(sign * priority, sign * effects, sample.groups),
+        groups=_groups(scores, variant, priority, held_out, inflation=1 + extra / 2),
+        targeting=targeting(sign * priority, sign * effects, sample.groups, inflation=1 + extra),
         projection=projection,
         importance=_importance(model, sample),
         rule=learn_rule(sample, design.arms, sign * effects, cost),
@@ -167,14 +173,11 @@ def _centred(fit: Regression, mix: Floats) -> Floats:
     return np.asarray(np.mean(centred, axis=0))
 
 
-def _held_out_test(priority: Floats, effects: Floats, precision: Floats, groups: Ints) -> float:
-    """One-sided: do the scores rise with the held-out predictions?"""
+def _rise(priority: Floats, effects: Floats, precision: Floats, groups: Ints) -> float:
+    """How steeply the scores rise with the held-out predictions, in standard errors that ignore the folds."""
     x, y = (values - np.average(values, weights=precision) for values in (priority, effects))
     products = np.bincount(groups, precision * x * y)
-    if not products.any():
-        return 1.0
-    # Two folds each train the other's model, so every pair of units counts twice: the variance can double.
-    return float(stdtr(len(products) - 1, -products.sum() / np.sqrt(2 * products @ products)))
+    return float(products.sum() / np.linalg.norm(products)) if products.any() else 0.0
 
 
 def _projection(sample: Sample, effects: Floats, precision: Floats) -> tuple[tuple[Slope, ...], float]:
@@ -218,7 +221,7 @@ def _independent(gram: Floats, wanted: list[int]) -> list[int]:
     return kept
 
 
-def _groups(scores: Scores, variant: int, priority: Floats, held_out: Floats) -> tuple[Group, ...]:
+def _groups(scores: Scores, variant: int, priority: Floats, held_out: Floats, inflation: float) -> tuple[Group, ...]:
     """Quintiles, or fewer groups where one would lack an arm."""
     for count in (5, 3, 2):
         codes = quantile_groups(priority, count)
@@ -227,6 +230,7 @@ def _groups(scores: Scores, variant: int, priority: Floats, held_out: Floats) ->
             contrasts = [scores.means(variant, rows).contrast() for rows in members]
         except Unestimable:
             continue
+        contrasts = [replace(found, variance=found.variance * inflation) for found in contrasts]
         pairs = zip(members, contrasts, strict=True)
         return tuple(Group(int(rows.sum()), float(held_out[rows].mean()), found) for rows, found in pairs)
     return ()

@@ -26,8 +26,8 @@ def joint_critical_value(alpha: float, groups: int, df: float = float("inf")) ->
     return float(stdtrit(df, (1 + (1 - alpha) ** (1 / groups)) / 2))
 
 
-def targeting(priority: Floats, effects: Floats, groups: Ints) -> Targeting:
-    """`priority` must not have been learnt from the same units' `effects`."""
+def targeting(priority: Floats, effects: Floats, groups: Ints, inflation: float = 1.0) -> Targeting:
+    """`priority` must not have been learnt from the same units' `effects`. `inflation` scales the variances."""
     _, tier, sizes = np.unique(-priority, return_inverse=True, return_counts=True)
     edges = np.append(0, np.cumsum(sizes)) / len(priority)
     centred = effects - effects.mean()
@@ -43,7 +43,7 @@ def targeting(priority: Floats, effects: Floats, groups: Ints) -> Targeting:
         values = weight[tier] * centred
         drift = np.append(0, np.cumsum(np.diff(weight) * (local[1:] + local[:-1]) / 2))[tier]
         influence = np.bincount(groups, values - drift - np.mean(values - drift)) / len(values)
-        return Contrast(float(values.mean()), float(influence @ influence) * (df + 1) / df, df)
+        return Contrast(float(values.mean()), inflation * float(influence @ influence) * (df + 1) / df, df)
 
     shares = tuple(step / 20 for step in range(1, 21))
     gains = tuple(weighted(np.minimum(edges / share, 1) - edges) for share in shares)
