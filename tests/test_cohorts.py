@@ -176,3 +176,15 @@ def test_an_idle_feature_that_active_users_adopt_shows_no_effect_only_through_ad
     assert check(analyze(by_adoption_time.fillna({"at": START}), **keys), "entry_times").status == "fail"
     with pytest.raises(DataError, match="use 'adoption'"):
         analyze(by_adoption_time, **keys)
+
+
+def test_the_last_day_to_adopt_is_no_outcome_when_the_clocks_go_back():
+    days = [pd.Timestamp(day).date() for day in ("2025-10-28", "2025-10-30")]
+    events = pd.DataFrame({"id": [0, 1, *range(4)], "on": [days[0]] * 2 + [days[1]] * 4})
+    keys = {
+        "sources": {"e": {"table": events, "unit": "id", "time": "on"}},
+        "adoption": {"source": "e", "within": "7d"},
+    }
+    keys |= {"metrics": {"n": {"source": "e", "agg": "count"}}, "start": "2025-10-22", "timezone": "Europe/Berlin"}
+    found = effect(analyze(pd.DataFrame({"id": range(4)}), unit="id", primary="n", **keys), method="difference")
+    assert (found.control_mean, found.variant_mean) == (1, 1)

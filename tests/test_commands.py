@@ -113,3 +113,13 @@ def test_aa_finds_the_nominal_rate_even_where_the_real_arms_differ(table, cli, w
     (found,) = cli("aa", "good", "--json", "--runs", 1500, "--set", "covariates=before").json
     assert found["false_positive_rate"] == pytest.approx(0.05, abs=0.017)
     assert "false positives" in cli("aa", "good", "--runs", 20).out
+
+
+def test_power_counts_the_arms_in_the_data_and_their_pools(table, cli, write):
+    write("test.csv", table.assign(arm=["control", "b", "c", "d"] * 1500))
+    (four,), (pooled,) = (
+        cli("power", "good", "--json", "--set=mde=1%", *more).json for more in ([], ["--set=pool={any: [b, c, d]}"])
+    )
+    assert four["split"] == dict.fromkeys(["control", "b", "c", "d"], 0.25)
+    assert pooled["split"] == {"control": 0.25, "any": 0.75}
+    assert cli("aa", "good", "--runs=10", "--set=secondary=[bougth]").status == 1

@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 from scipy import optimize, stats
 from statsmodels.stats.multitest import multipletests
 
-from liftwise import analyze
+from liftwise import DataError, analyze
 from liftwise.results import wording
 from liftwise.stats.inference import Look, correct
 from tests.warehouses import check, effect
@@ -207,3 +207,27 @@ def test_the_order_and_library_of_the_rows_change_nothing(data, convert):
     assert (other.estimate, other.se) == pytest.approx((usual.estimate, usual.se), rel=1e-12)
     assert replace(other, **{k: v for k, v in vars(usual).items() if isinstance(v, float)}) == usual
     pd.testing.assert_frame_equal(data, before)
+
+
+def test_clusters_that_hold_both_arms_change_only_the_errors():
+    random = np.random.default_rng(7)
+    phase = np.repeat([0, 1], 1000)
+    arm, x = random.random(2000) < np.where(phase, 0.5, 0.02), random.normal(size=2000)
+    table = pd.DataFrame({"arm": np.where(arm, "b", "a"), "team": random.integers(0, 200, 2000), "x": x})
+    table = table.assign(y=x + random.normal(size=2000) + (10 + arm) * phase, d=1 + random.poisson(2, 2000))
+    table["at"] = pd.Timestamp("2026-03-02 09:00") + pd.to_timedelta(7 * phase, unit="D")
+    keys = {"time": "at", "split": {"a": 98, "b": 2}, "ramps": {"2026-03-09": {"a": 1, "b": 1}}, "covariates": "x"}
+    keys |= {"metrics": RATIO, "secondary": "value", "peeking": "none"}
+    alone, clustered = run(table, **keys), run(table, cluster="team", **keys)
+    for metric in ("y", "value"):
+        assert effect(clustered, metric=metric).estimate == pytest.approx(effect(alone, metric=metric).estimate)
+        assert effect(clustered, metric=metric).se == pytest.approx(effect(alone, metric=metric).se, rel=0.15)
+    whale = table.assign(y=np.append(1e6, table.y[1:]))
+    assert "Too skewed" in effect(run(whale, cluster="team", **keys), metric="y").reason
+
+
+def test_a_letter_is_not_taken_for_the_control_nor_a_spelling_for_another_label():
+    with pytest.raises(DataError, match="Say which arm is the control"):
+        analyze(arms(A=[1, 2], F=[3, 5]), variant="arm", primary="y")
+    readout = run(arms(**{"01": [1, 2], "02": [3, 5], "1": [9]}), control="01", split={"01": 1, "02": 1})
+    assert readout.result.units == {"01": 2, "02": 2}

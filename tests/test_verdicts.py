@@ -188,3 +188,35 @@ def test_a_quantile_that_ties_pin_down_still_clears_its_guardrail():
     readout = run(table, guardrails={"steps": "5%"}, metrics={"steps": {"agg": "quantile", "q": 0.9}})
     assert (effect(readout, metric="steps").control_mean, effect(readout, metric="steps").estimate) == (4, 0)
     assert readout.verdict.status == "ship"
+
+
+def test_strays_are_not_taken_for_a_ramp_that_moved_units():
+    table = users()
+    strays = table.sample(frac=0.03, random_state=0)
+    later = (START + pd.Timedelta(days=28) - strays["at"]) * np.random.default_rng(0).random(len(strays))
+    strays = strays.assign(arm=strays.arm.map({"a": "b", "b": "a"}), at=strays["at"] + later)
+    for ramp in (EVEN, {"a": 49, "b": 51}):
+        assert not timed(pd.concat([table, strays]), split=EVEN, ramps={"2026-03-09": ramp}).evidence.enrolment.stops
+
+
+def test_a_stray_in_an_arm_planned_at_zero_changes_no_verdict():
+    table = pd.concat([users(y=-0.05), users().head(1).assign(arm="c")])
+    readout = run(table, split=EVEN | {"c": 0})
+    assert (readout.verdict.status, check(readout, "unknown_arms").status) == ("dont_ship", "warn")
+
+
+def test_units_that_lose_their_cluster_in_one_arm_invalidate_the_test():
+    table = users().assign(team=lambda t: t.id.where((t.arm == "a") | (t.y > 7)))
+    assert check(run(table, cluster="team"), "inclusion").status == "fail"
+
+
+def test_the_final_look_waits_for_a_late_trigger():
+    keys = {"sources": {"t": {"table": users(), "unit": "id", "time": "at", "lag": "1d"}}, "trigger": {"source": "t"}}
+    finals = [timed(users(), as_of=day, **keys).result.metrics["y"].final for day in ("2026-03-30", "2026-03-31")]
+    assert finals == [False, True]
+
+
+def test_data_with_no_time_still_waits_for_its_planned_end():
+    keys = {"end": pd.Timestamp("2026-03-29"), "mde": "3%"}
+    verdicts = [run(users(), as_of=day, **keys).verdict.status for day in ("2026-03-29", "2026-03-30")]
+    assert verdicts == ["keep_running", "no_effect"]

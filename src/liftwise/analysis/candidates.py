@@ -56,6 +56,9 @@ def _from_moments(
     for segment, level, index, moments in views:
         moments = moments.merged(comparison.membership, axis=1)
         cells = measured.quantiles[segment or ""][index] if outcome.is_quantile else adjust(moments, covariates)
+        if outcome.is_quantile and evidence.enrolment.clusters_span_arms:
+            # The arms' covariance is not measured for quantiles; it can at most double the variance.
+            cells = replace(cells, variance=2 * cells.variance)
         units = moments.units.sum(axis=0)
         for code, variant in comparison.variants:
             effect = Effect(outcome.name, variant, method, False, segment, level, int(units[0]), int(units[code]))

@@ -104,15 +104,18 @@ def _entry_times(plan: Plan, enrolment: Enrolment) -> Check:
 
 
 def _inclusion(enrolment: Enrolment) -> Iterator[Check]:
-    """An uneven trigger fails, since it selects on the treatment. An uneven exclusion may be the cure."""
+    """Uneven loss selects on the treatment, and fails; but an uneven exclusion may be the cure."""
     kept = enrolment.entered.draws.sum(axis=0)
     for reason, gone in enrolment.left_out.items():
-        if reason == "not triggered" or reason.startswith("excluded"):
-            p = independence_p_value(np.stack([kept, gone.draws], axis=1))
-            rates = gone.draws.sum(axis=0) / np.maximum((kept + gone.draws).sum(axis=0), 1)
+        if reason in ("not triggered", "no cluster") or reason.startswith("excluded"):
+            lost = gone.units if reason == "no cluster" else gone.draws
+            p = independence_p_value(np.stack([kept, lost], axis=1))
+            rates = lost.sum(axis=0) / np.maximum((kept + lost).sum(axis=0), 1)
             seen = listing([f"{rate:.1%} of {arm}" for arm, rate in zip(enrolment.arms, rates, strict=True)])
             advice = " The treatment may decide who is left out. Use a rule that it cannot affect." * (p < ALARM)
-            status: Status = "pass" if p >= ALARM else "fail" if reason == "not triggered" else "warn"
+            status: Status = "pass" if p >= ALARM else "warn" if reason.startswith("excluded") else "fail"
+            if reason == "no cluster" and status == "pass":
+                status, advice = "warn", " They are left out: give each a cluster, if only of its own."
             yield Check("inclusion", status, f"{reason[0].upper()}{reason[1:]}: {seen} ({p_equals(p)}).{advice}", p)
 
 

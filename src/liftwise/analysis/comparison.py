@@ -26,6 +26,8 @@ class Comparison:
         if control is None or None in pooled:
             unknown = str(e.control) if control is None else " or ".join(e.pool[pooled[None]])
             raise DefinitionError(f"There is no arm '{unknown}'. {suggest(unknown, arms)}")
+        for pool in (pool for pool in e.pool if pool in arms and pool not in pooled):
+            raise DefinitionError(f"The pool '{pool}' has the name of another arm. Rename it, or list that arm in it.")
         live = (enrolment.entered.units.sum(axis=(0, 1)) > 0) | planned_shares(plan, enrolment).any(axis=0)
         owners = [pooled.get(arm, arm) if is_live else None for arm, is_live in zip(arms, live, strict=True)]
         names = tuple(dict.fromkeys([pooled.get(control, control), *filter(None, owners)]))

@@ -1,6 +1,7 @@
 """What the models know of a unit, from the unit table or from a user's frame of new units."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import pandas as pd
 
 from liftwise.definitions.design import match_label
 from liftwise.definitions.values import as_label
+from liftwise.stats.contrast import Floats
 from liftwise.warehouse.errors import DataError
 from liftwise.warehouse.names import find_column
 from liftwise.warehouse.rows import Rows
+from liftwise.warehouse.segments import MAX_LEVELS
 
 ENTRY = "entry"
 
@@ -20,8 +23,8 @@ class Features:
     frame: pd.DataFrame
     modifiers: list[str] | None
     """Those that the effect may vary by; None for all."""
-    adjusters: pd.DataFrame
-    """Those that CUPED may use."""
+    before_entry: list[str]
+    """Those that CUPED may use: the histories and the declared covariates."""
 
     @classmethod
     def of(cls, rows: Rows) -> "Features":
@@ -41,7 +44,18 @@ class Features:
                 for name in e.cate
                 for each in (rows.histories(plan.histories[name]) if name in plan.histories else [name])
             ]
-        return cls(frame, modifiers, frame[[name for name in frame if name in histories or name in e.covariates]])
+        return cls(frame, modifiers, [name for name in columns if name in histories or name in e.covariates])
+
+    @cached_property
+    def adjusters(self) -> Floats:
+        """Those as numbers: common levels as indicators, and an empty cell as zero with an indicator."""
+        columns = [np.zeros((len(self.frame), 0))]
+        for _, values in self.frame[self.before_entry].items():
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                columns += [(values == level).to_numpy(float) for level in values.value_counts().index[:MAX_LEVELS]]
+            else:
+                columns += [(values - values.mean()).fillna(0).to_numpy(float), values.isna().to_numpy(float)]
+        return np.column_stack(columns)
 
     def read(self, units: pd.DataFrame, needed: tuple[str, ...]) -> pd.DataFrame:
         """New units in the models' terms. `users.age` may be given as `age`."""

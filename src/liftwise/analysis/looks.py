@@ -31,7 +31,7 @@ class Looks:
         dates, day = self.plan.dates, timedelta(days=1)
         daily = self.evidence.enrolment.entered.units.sum(axis=(1, 2))
         first = instant(self.evidence.enrolment.first_day, dates.zone)
-        elapsed = (dates.cutoff(dates.horizon(self.plan.assignment.lag)) - first) / day
+        elapsed = (dates.cutoff(dates.horizon(self.plan.entry_lag)) - first) / day
         planned = ((dates.end or first + OPEN_ENDED) - first) / day
         if elapsed >= planned:
             return float(daily[: max(int(np.ceil(planned)), 1)].sum()) or float(daily.sum())
@@ -49,7 +49,7 @@ class Looks:
         dates, last = self.plan.dates, self.evidence.enrolment.last_entry
         if dates.end is None:
             return None
-        entries_done = dates.horizon(self.plan.assignment.lag) >= dates.end
+        entries_done = dates.horizon(self.plan.entry_lag) >= dates.end
         measured = self.evidence.metrics.get(outcome.name)
         if not entries_done:
             last = dates.end
@@ -60,16 +60,10 @@ class Looks:
     def is_complete(self, outcome: Outcome) -> bool:
         if not self.plan.timed:
             return True
-        complete, horizon = self.complete_at(outcome), self.plan.dates.horizon
-        horizons = [
-            horizon(self.plan.assignment.lag),
-            *(total.horizon for total in outcome.parts if total.horizon),
-        ]
-        return (
-            complete is not None
-            and horizons[0] >= (self.plan.dates.end or complete)
-            and min(horizons[1:] or [complete]) >= complete
-        )
+        dates, complete = self.plan.dates, self.complete_at(outcome)
+        if complete is None or dates.horizon(self.plan.entry_lag) < (dates.end or complete):
+            return False
+        return all(total.horizon >= complete for total in outcome.parts if total.horizon)
 
     def of(self, outcome: Outcome) -> Look:
         if not self.plan.timed or self.plan.experiment.peeking == "none":
@@ -99,10 +93,7 @@ class Looks:
         e = self.plan.experiment
         finishes = []
         for outcome in self.deciding:
-            read = [
-                e.assignment,
-                *(step.source for total in outcome.parts for step in total.chain if step.source),
-            ]
+            lags = [e.sources[step.source].lag for total in outcome.parts for step in total.chain if step.source]
             if complete := self.complete_at(outcome):
-                finishes.append(complete + max(e.sources[name].lag for name in read))
+                finishes.append(complete + max([self.plan.entry_lag, *lags]))
         return max(finishes, default=None)

@@ -16,6 +16,7 @@ from liftwise.definitions.values import label_value
 from liftwise.results.evidence import Comparability, Enrolment, Evidence, Fit, Modelled, Responders
 from liftwise.stats import causal
 from liftwise.stats.contrast import Contrast, Floats, Unestimable
+from liftwise.stats.crossed import crossed_contrast
 from liftwise.warehouse.errors import DataError
 from liftwise.warehouse.rows import Rows
 from liftwise.warehouse.units import UnitTable
@@ -31,15 +32,10 @@ class Models:
     fitter: "Fitter | None" = None
 
 
-def spans_arms(enrolment: Enrolment) -> bool:
-    """Whether clusters hold units of several arms, which makes the arms' errors correlated."""
-    return enrolment.clusters is not None and not enrolment.assigned_by_cluster
-
-
 def needs_rows(plan: Plan, enrolment: Enrolment) -> bool:
     e = plan.experiment
     asked = e.cate or e.treatment or e.population or e.policies or e.predictions
-    return bool(plan.method not in ("cuped", "difference") or asked or spans_arms(enrolment))
+    return bool(plan.method not in ("cuped", "difference") or asked or enrolment.clusters_span_arms)
 
 
 def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> tuple[Modelled, Models]:
@@ -129,27 +125,9 @@ class Fitter:
         if key not in self._scores:
             values, denominator = self.rows.outcome(outcome)
             values, estimand = np.where(compared, values, np.nan), self.plan.experiment.estimand
-            if method == "cuped":
-                fitted = [None if each is None else self._pooled_fit(each) for each in (values, denominator)]
-                found = self.design.aipw(
-                    values, denominator=denominator, predictions=fitted[0], denominator_predictions=fitted[1]
-                )
-            else:
-                found = (self.design.aipw if method == "aipw" else self.design.ipw)(
-                    values, estimand, denominator=denominator
-                )
-            self._scores[key] = found
+            estimator = self.design.ipw if method == "ipw" else self.design.aipw
+            self._scores[key] = estimator(values, estimand, denominator=denominator)
         return self._scores[key]
-
-    def _pooled_fit(self, values: Floats) -> Floats:
-        """CUPED's prediction: one linear fit for all arms, on the covariates and the history."""
-        known = ~np.isnan(values)
-        sample = causal.Sample(self.features.adjusters, learner="linear").only(known)
-        fitted, counts = np.zeros(len(values)), np.bincount(self.arms[known])
-        means = np.bincount(self.arms[known], values[known]) / np.maximum(counts, 1)
-        if 10 * sample.width < known.sum():
-            fitted[known] = causal.regress(sample, values[known] - means[self.arms[known]]).held_out[:, 0]
-        return np.tile(fitted[:, None], len(self.comparison.names))
 
     def compared(self, code: int) -> Any:
         """In a randomised test, the phases that had both arms."""
@@ -161,14 +139,14 @@ class Fitter:
             yield from self._dose_fits(outcome)
             return
         methods = {"aipw": ["aipw", "ipw"], "ipw": ["ipw"]}.get(
-            plan.method, ["cuped", "difference"] * spans_arms(self.enrolment)
+            plan.method, ["cuped", "difference"] * self.enrolment.clusters_span_arms
         )
         for code, variant in self.comparison.variants:
             for method in methods:
                 for segment, level, where in self._views(outcome):
                     control, treated = (int((where & (self.arms == arm)).sum()) for arm in (0, code))
                     blank = Fit(outcome.name, method, variant, segment, level, control, treated, None)
-                    yield _attempt(blank, self._contrast, outcome, method, code, where if segment else None)
+                    yield _attempt(blank, self._contrast, outcome, method, code, where)
             if e.treatment and len(outcome.parts) == 1:
                 name = e.treatment if len(self.comparison.variants) == 1 else f"{e.treatment} ({variant})"
                 values = np.where(self.compared(code), self.rows.outcome(outcome)[0], np.nan)
@@ -177,7 +155,13 @@ class Fitter:
                 yield _attempt(blank, self._compliers, values, code)
 
     def _contrast(self, outcome: Outcome, method: str, code: int, where: Any) -> Contrast:
-        return self.scores(outcome, method, self.compared(code)).contrast(code, where)
+        if method in ("aipw", "ipw"):
+            return self.scores(outcome, method, self.compared(code)).contrast(code, where)
+        parts = [each for each in self.rows.outcome(outcome) if each is not None]
+        columns = np.column_stack([*parts, *([self.features.adjusters] if method == "cuped" else [])])
+        grid = len(self.plan.splits), len(self.comparison.names)
+        cell, clusters = self.rows.codes("phase") * grid[1] + self.arms, self.sample.groups
+        return crossed_contrast(columns[where], cell[where], grid, clusters[where], code, ratio=len(parts) == 2)
 
     def _compliers(self, values: Floats, code: int) -> causal.Instrumented:
         return causal.compliers(self.design, values, self.numbers(str(self.plan.experiment.treatment)), code)

@@ -11,20 +11,20 @@ import sqlalchemy as sa
 from liftwise.analysis.measure import is_finite, outcome_blocks, with_units
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import When
+from liftwise.definitions.design import match_label
 from liftwise.definitions.errors import DefinitionError
-from liftwise.definitions.ids import split_reference
 from liftwise.definitions.plan import Plan, make_plan
-from liftwise.results.planning import ErrorRate, Replay
+from liftwise.results.planning import NO_QUANTILES, ErrorRate, Replay
 from liftwise.stats.contrast import Unestimable
 from liftwise.stats.cuped import adjust
 from liftwise.stats.inference import Look, correct, guarded
 from liftwise.stats.moments import Moments
+from liftwise.warehouse.census import Census
 from liftwise.warehouse.connection import Warehouse
 from liftwise.warehouse.errors import DataError
 from liftwise.warehouse.moments import Grid, reduce
-from liftwise.warehouse.names import find_column
 from liftwise.warehouse.sources import Sources
-from liftwise.warehouse.units import UnitTable
+from liftwise.warehouse.units import Survey, UnitTable
 
 BUCKETS = 4096
 USUAL_DAYS = 28
@@ -38,30 +38,23 @@ class History:
         e, dates = self.planned.experiment, self.planned.dates
         if e.design == "observational" or e.adoption or e.instruments or e.propensity:
             raise DefinitionError("Only a randomised test can be replayed on random splits of history.")
-        weights = [weight for weight in self.planned.splits[-1].items() if weight[1]] or [
-            ("control", 1),
-            ("variant", 1),
-        ]
-        weights.sort(key=lambda arm: arm[0] != (e.control or "control"))
-        self.split = {arm: weight / sum(weight for _, weight in weights) for arm, weight in weights}
+        census = self._census()
+        self.has_arms = census is not None
+        self.split = _final_split(self.planned, census)
+        # Units drawn one by one within clusters are as good as independent.
+        self.cluster = None if census and census.clusters and not census.clusters.assigned else e.cluster
         self.days = ceil((dates.end - dates.start) / timedelta(days=1)) if dates.start and dates.end else USUAL_DAYS
 
     def plan(self, days: int | None = None) -> Plan:
         e, dates = self.planned.experiment, self.planned.dates
-        changes: dict[str, object] = {
-            "variant": None,
-            "control": None,
-            "split": None,
+        changes: dict[str, object] = dict.fromkeys(["variant", "control", "split", "treatment", "method", "decision"])
+        changes |= {
+            "design": "randomized",
+            "cluster": self.cluster,
             "ramps": {},
             "pool": {},
-        }
-        changes |= {
-            "treatment": None,
-            "cate": False,
             "segments": (),
-            "method": None,
-            "design": "randomized",
-            "decision": None,
+            "cate": False,
         }
         if self.planned.timed:
             wait = max((total.window[1] for total in self.planned.totals if total.window), default=timedelta(0))
@@ -69,22 +62,23 @@ class History:
             length = timedelta(days=days or self.days)
             first = min(dates.day(dates.start), latest - length) if dates.start else latest - length
             # Without arms, rows before the start are ordinary history rather than earlier exposures.
-            moved = not self._has_arms() or dates.start is None or first != dates.day(dates.start)
+            moved = not self.has_arms or dates.start is None or first != dates.day(dates.start)
             changes |= {"start": first, "end": first + length - timedelta(days=1)}
             changes |= {"pre_period_end": "start"} if moved else {}
         return make_plan(replace(self.definition, experiment=e.model_copy(update=changes)), dates.as_of)
 
-    def _has_arms(self) -> bool:
-        """Whether the assignment really holds the `variant`, rather than standing in for one to come."""
-        e = self.planned.experiment
-        source, column = split_reference(e, e.variant or "")
-        return bool(e.variant and find_column(column, Sources(self.planned, self.warehouse)[source].kinds))
+    def _census(self) -> Census | None:
+        """Of the real arms; None if the assignment only stands in for one to come."""
+        with suppress(DataError):
+            if self.planned.experiment.variant:
+                return Survey.take(Sources(self.planned, self.warehouse), []).census
+        return None
 
     def moments(self, plan: Plan, buckets: int) -> tuple[dict[str, Moments], dict[str, str], int]:
         """Each metric's moments by random bucket, why others have none, and the number of units."""
 
         def read(units: UnitTable, errors: dict[str, str]) -> tuple[dict[str, Moments], dict[str, str], int]:
-            errors |= {o.name: "Quantiles cannot be replayed from moments." for o in plan.outcomes if o.is_quantile}
+            errors |= {o.name: NO_QUANTILES for o in plan.outcomes if o.is_quantile}
             outcomes = [outcome for outcome in plan.outcomes if outcome.name not in errors]
             adjusted = self.planned.experiment.method != "difference"
             blocks = [block for block, _ in outcome_blocks(units, outcomes, adjusted=adjusted)]
@@ -113,6 +107,21 @@ class History:
                 f"{error} The history read was {plan.experiment.start} to {plan.experiment.end}. To draw units from "
                 "another source, add --set assignment=SOURCE --set where=null."
             ) from None
+
+
+def _final_split(plan: Plan, census: Census | None) -> dict[str, float]:
+    """The share of each arm or pool, the control first."""
+    e = plan.experiment
+    split = plan.splits[-1] or dict.fromkeys(census.arms.names if census else ("control", "variant"), 1.0)
+    pools = {match_label(arm, tuple(split)): pool for pool, members in e.pool.items() for arm in members}
+    control = match_label(census.arms.control if census else e.control or "control", (*split, *e.pool))
+    shares = {pools.get(control, control or next(iter(split))): 0.0}
+    for arm, weight in split.items():
+        if weight:
+            shares[pools.get(arm, arm)] = shares.get(pools.get(arm, arm), 0.0) + weight / sum(split.values())
+    if len(shares) < 2 or not all(shares.values()):
+        raise DefinitionError("The final split needs units in the control and in another arm. Check 'split'.")
+    return shares
 
 
 def replay(history: History, runs: int) -> Replay:

@@ -136,6 +136,10 @@ class Judge:
             text = f"Too early to tell: keep running{until}. So far {self._leading(arms)}{self._obstacles(arms)}"
             rule = "The planned end has not come, or windows are still open." if until else "No 'end' is planned."
             return Verdict("keep_running", None, text, rule)
+        dates = self.plan.dates
+        if progress is None and dates.end and dates.as_of < dates.end and not dates.decided:
+            text = f"Too early to tell: keep running through {dates.last_day(dates.end)}. So far {self._leading(arms)}"
+            return Verdict("keep_running", None, text + self._obstacles(arms), "The planned end has not come.")
         if small:
             size = percent(mde, signed=False)
             text = f"No effect that matters: a change of {size} either way is ruled out. {self._leading(arms)}"

@@ -197,5 +197,5 @@ def aa(
     with working(f"Replaying {name}"):
         replay = open_project(root).aa(name, **overrides(settings, as_of=as_of, runs=runs))
     print(json.dumps(asdict(replay), default=str)) if as_json else show(replay_view(replay))
-    if not replay.metrics:
+    if replay.failed:
         raise SystemExit(1)

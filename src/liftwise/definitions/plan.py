@@ -67,6 +67,12 @@ class Plan:
         return self.experiment.sources[self.experiment.assignment]
 
     @property
+    def entry_lag(self) -> timedelta:
+        """How long it takes to know who has entered."""
+        e = self.experiment
+        return max([self.assignment.lag, *(e.sources[each.source].lag for each in (e.trigger, e.adoption) if each)])
+
+    @property
     def randomized(self) -> bool:
         return is_randomized(self.experiment)
 
@@ -229,7 +235,9 @@ class _Resolver:
             if metric.window or metric.after or later_steps:
                 raise WrongKey("windows and funnels need events. Give it a source with a 'time'.", *path)
             agg = metric.agg or "mean"
-            expr = metric.expr or (None if agg in ("count", "any") else name)
+            expr = metric.expr or (
+                None if agg == "count" or (agg == "any" and (metric.where or metric.source)) else name
+            )
             own = None if metric.source == self.experiment.assignment else metric.source
             return Total(name, own, agg, expr, metric.where, None, metric.cap, None, None)
         if metric.agg is None:

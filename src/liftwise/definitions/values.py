@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -34,6 +34,8 @@ def label_value(label: str) -> Decimal | None:
 
 def as_moment(value: Any) -> date | datetime:
     moment = value if isinstance(value, date) else None
+    if isinstance(value, datetime) and value.tzinfo is None and value.time() == time():
+        moment = value.date()  # This is how pandas writes a date.
     for kind in (date, datetime):
         with suppress(ValueError):
             moment = moment or kind.fromisoformat(str(value).strip())

@@ -46,6 +46,11 @@ class Enrolment:
     stops: dict[int, datetime]
     segments: dict[str, Segment]
 
+    @property
+    def clusters_span_arms(self) -> bool:
+        """Whether clusters hold units of several arms, which makes the arms' errors correlated."""
+        return self.clusters is not None and not self.assigned_by_cluster
+
 
 @dataclass(frozen=True)
 class Feed:

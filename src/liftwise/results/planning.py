@@ -9,6 +9,8 @@ from scipy.special import betaincinv
 
 from liftwise.stats.contrast import Floats
 
+NO_QUANTILES = "Quantiles cannot be replayed from moments."
+
 
 @dataclass(frozen=True)
 class Span:
@@ -72,3 +74,7 @@ class Replay:
     """The share of runs in which any primary metric won or lost, after correction."""
     metrics: tuple[ErrorRate, ...]
     skipped: dict[str, str]
+
+    @property
+    def failed(self) -> bool:
+        return not self.metrics or any(reason != NO_QUANTILES for reason in self.skipped.values())

@@ -5,7 +5,7 @@ from scipy.special import chdtrc
 
 from liftwise.stats.contrast import Floats
 
-_STRAYS = 0.01
+STRAYS = 0.01
 
 
 def split_p_value(counts: Floats, shares: Floats) -> float:
@@ -14,7 +14,7 @@ def split_p_value(counts: Floats, shares: Floats) -> float:
     An arm planned at zero may hold a few strays, such as testers; more than 1% of its phase is a mismatch.
     """
     planned = shares > 0
-    if ((counts * ~planned).sum(axis=1) > _STRAYS * counts.sum(axis=1)).any():
+    if ((counts * ~planned).sum(axis=1) > STRAYS * counts.sum(axis=1)).any():
         return 0.0
     seen = counts * planned
     expected = seen.sum(axis=1, keepdims=True) * shares / shares.sum(axis=1, keepdims=True)

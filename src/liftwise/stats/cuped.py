@@ -23,8 +23,8 @@ class Cells:
 
     def _weights(self, arms: list[int], usable: Floats) -> Floats:
         """Phases count by n·p(1 - p), if both arms have an estimate in them."""
-        rows = self.rows[:, arms]
-        weights = rows.prod(axis=1) / np.maximum(rows.sum(axis=1), 1) * np.isfinite(usable[:, arms]).all(axis=1)
+        units = self.units[:, arms]
+        weights = units.prod(axis=1) / np.maximum(units.sum(axis=1), 1) * np.isfinite(usable[:, arms]).all(axis=1)
         return np.asarray(weights / weights.sum() if weights.any() else weights)
 
     def means(self, control: int, variant: int) -> list[float | None]:
@@ -37,9 +37,11 @@ class Cells:
             means.append(float(np.average(value, weights=weights)) if weights.any() else None)
         return means
 
+    def phase_weights(self, control: int, variant: int) -> Floats:
+        return self._weights([control, variant], self.variance + self.value)
+
     def contrast(self, control: int, variant: int) -> Contrast:
-        arms = [control, variant]
-        weights = self._weights(arms, self.variance + self.value)
+        arms, weights = [control, variant], self.phase_weights(control, variant)
         if not weights.any():
             raise Unestimable(self._shortfall(arms))
         used = weights > 0
@@ -67,6 +69,7 @@ class Adjusted(Cells):
     """Cells after CUPED, with what they share: the slopes, and each phase's covariate means."""
 
     covariates: tuple[int, ...]
+    slopes: Floats
     shared_variance: Floats
     """For each phase: from not knowing its covariates' true means. It cancels in a difference."""
     imbalance: Floats
@@ -127,6 +130,7 @@ def adjust(moments: Moments, covariates: Sequence[int] = ()) -> Adjusted:
         rows=moments.rows,
         units=moments.units,
         covariates=tuple(finite[k] for k in kept),
+        slopes=slopes[kept],
         shared_variance=(spread.scatter[..., 1:, 1:] @ slopes @ slopes / phase_units**2).sum(axis=1),
         imbalance=gaps @ whiten.T * np.sqrt(squares.sum() / max(freedom, 1)),
         row_squares=squares / size**2,

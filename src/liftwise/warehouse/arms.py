@@ -8,6 +8,7 @@ from liftwise.definitions.design import ADOPTION_ARMS, MAX_ARMS, declared_arms, 
 from liftwise.definitions.errors import suggest
 from liftwise.definitions.models import Experiment
 from liftwise.definitions.values import label_value
+from liftwise.stats.counts import STRAYS
 from liftwise.warehouse.dialects import Kind
 from liftwise.warehouse.errors import DataError
 
@@ -27,8 +28,16 @@ def match_arms(experiment: Experiment, seen: Mapping[str, int], kind: Kind) -> A
         return Arms(("all",), {"all": 0}, "all")
     labels = tuple(sorted(seen, key=lambda label: (label_value(label) or 0, label)))
     names = declared_arms(experiment) or _observed_arms(experiment, labels, kind)
+    splits = [experiment.split or {}, *experiment.ramps.values()]
     matched = {label: match_label(label, names) for label in labels}
-    codes = {label: names.index(name) for label, name in matched.items() if name is not None}
+    # By value only where nothing is spelt like the arm. A few strays, such as testers, make no arm of one planned at 0.
+    unplanned = {arm for arm in names if experiment.split and not any(split.get(arm) for split in splits)}
+    codes = {
+        label: names.index(name)
+        for label, name in matched.items()
+        if name is not None and (label == name or name not in labels)
+        if name not in unplanned or seen[label] > STRAYS * sum(seen.values())
+    }
     if not codes:
         raise DataError(
             f"No unit is in an arm of the split ({', '.join(names)}): '{experiment.variant}' holds "
@@ -74,7 +83,8 @@ def _control(experiment: Experiment, names: tuple[str, ...]) -> str:
         if found is None:
             raise DataError(f"No unit is in the control, '{experiment.control}'. {suggest(experiment.control, names)}")
         return found
-    usual = [name for name in names if name.lower() in ("control", ADOPTION_ARMS[0]) or label_value(name) == 0]
+    zero = [name for name in names if label_value(name) == 0 and not (len(name) == 1 and name.isalpha())]
+    usual = [name for name in names if name.lower() in ("control", ADOPTION_ARMS[0])] or zero
     if len(usual) != 1:
         raise DataError(f"Say which arm is the control: add 'control', one of {', '.join(names)}.")
     return usual[0]

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import pairwise
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from liftwise.warehouse.sources import Sources
 
 _MOST_ROWS = 200_000
 _MIXED_CLUSTERS = 0.1
-_MOVED = 0.01
+_FEW, _MANY = 0.01, 0.1
 
 
 class Count(NamedTuple):
@@ -210,12 +211,23 @@ def _summarise(assignment: Assignment, rows: list[Any]) -> tuple[dict[str, float
 
 
 def _stops(sources: Sources, rows: list[Any]) -> dict[int, datetime]:
-    """A ramp moved a phase's units if, after it, more of them turn up in another arm than strays explain."""
-    ramps, stops = sources.plan.dates.ramps, {}
-    for phase in range(len(ramps)):
+    """A ramp moved a phase's units if they turn up in another arm much faster after it than strays did before,
+    or if the split changed and a good share of them did."""
+    plan = sources.plan
+    stops: dict[int, datetime] = {}
+    if not plan.dates.ramps:
+        return {}
+    first = from_micros(min(row["day"] for row in rows))
+    lengths = [b - a for a, b in pairwise([first, *plan.dates.ramps, plan.dates.cutoff(plan.dates.horizon())])]
+    for phase in range(len(plan.dates.ramps)):
         own = [row for row in rows if row["phase"] == phase]
-        moved = [sum(row["moved"] for row in own if row["moved_in"] == later) for later in range(len(ramps) + 1)]
-        least = max(_MOVED * sum(row["units"] for row in own), 2 * moved[phase], 1)
-        if (ramp := next((k for k in range(phase, len(ramps)) if moved[k + 1] >= least), None)) is not None:
-            stops[phase] = ramps[ramp]
+        units = sum(row["units"] for row in own)
+        moved = [sum(row["moved"] for row in own if row["moved_in"] == later) for later in range(len(lengths))]
+        for later in range(phase + 1, len(lengths)) if units else ():
+            # A unit is there for half of its own phase. Two more strays allow for chance.
+            strays = (moved[phase] + 2) * lengths[later] / (max(lengths[phase], timedelta(hours=1)) / 2)
+            faster = moved[later] >= max(_FEW * units, 3 * strays)
+            many = moved[later] >= max(_MANY * units, 2 * moved[phase]) and plan.splits[later] != plan.splits[later - 1]
+            if faster or many:
+                stops.setdefault(phase, plan.dates.ramps[later - 1])
     return stops

@@ -124,9 +124,11 @@ def _after_event(sources: Sources, assigned: sa.FromClause, id_kind: Kind, event
     at = clock.midnight(firsts.c.happened) if time.daily else firsts.c.happened
     if adoption:
         within, zero = micros(adoption.within), clock.reading(assigned.c.entry, time.daily)
+        # Counted in dates, the time to adopt is an hour longer when the clocks go back.
+        over = clock.midnight(zero + within) if time.daily else zero + within
         closed = zero + within <= clock.reading(plan.dates.cutoff(horizon), time.daily)
         changed = {
-            "entry": assigned.c.entry + within,
+            "entry": sa.case((over > assigned.c.entry + within, over), else_=assigned.c.entry + within),
             "label": sa.case((firsts.c.happened < zero + within, ADOPTION_ARMS[1]), else_=ADOPTION_ARMS[0]),
             "left_out": sa.func.coalesce(assigned.c.left_out, sa.case((sa.not_(closed), TOO_RECENT))),
             "treated_earlier": sa.case((firsts.c.ever < zero, 1), else_=0),
