@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-browser test-drivers test-servers lint
 
 demo: .venv/installed
 	$(BIN)/liftwise demo .
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
+
+test-browser: .venv/installed-dev
+	$(BIN)/pytest -q -m browser
+
+test-drivers: .venv/installed-drivers
+	$(BIN)/pytest -q -m drivers
+
+# Two processes, however many cores there are: the servers do most of the work.
+test-servers: .venv/installed-dev
+	trap '.ci/servers stop' EXIT; urls=$$(.ci/servers start) && eval "$$urls" && \
+		$(BIN)/pytest -q -n 2 -m servers --durations 5
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -25,3 +36,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/installed
+
+.venv/installed-drivers: .venv/installed-dev
+	$(BIN)/pip install -q -e ".[snowflake,bigquery,databricks]"
+	touch $@

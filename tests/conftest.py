@@ -70,5 +70,6 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture
-def warehouse(tmp_path):
-    return Shop(tmp_path)
+def warehouse(tmp_path, request):
+    """An empty project on DuckDB; under the mark `on_every_engine`, on each engine in turn."""
+    return Shop(tmp_path, getattr(request, "param", "duckdb"))

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 from liftwise import DataError
-from tests.warehouses import REVENUE, SOURCES, check, effect, exposures, orders
+from tests.warehouses import REVENUE, SOURCES, check, effect, exposures, on_every_engine, orders
 
+pytestmark = on_every_engine
 AS_OF = "2026-02-01"
 FOUR = [(1, "a", "2026-01-05"), (2, "a", "2026-01-05"), (3, "b", "2026-01-05"), (4, "b", "2026-01-05")]
 BOUGHT = [(1, "2026-01-06", 10.0), (3, "2026-01-06", 30.0), (4, "2026-01-07", 5.0)]
@@ -105,6 +106,8 @@ def test_days_follow_the_projects_zone_across_daylight_saving(warehouse):
     ],
 )
 def test_source_sql_runs_as_written(warehouse, sql):
+    if warehouse.engine == "trino":  # It has no '::'.
+        sql = sql.replace("ordered_at::date", "date(ordered_at)")
     warehouse.load(exposures=exposures(FOUR), orders=orders(BOUGHT).assign(note="abc"))
     project = warehouse.define({"orders": {"sql": sql, "unit": "user_id", "time": "ordered_at"}})
     assert units(project).revenue.tolist() == [10, 0, 30, 5]

@@ -1,6 +1,5 @@
 """Analysing data that is already in memory."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,8 @@ from liftwise.definitions.plan import make_plan
 from liftwise.readout import Readout
 from liftwise.warehouse.assignment import POSITION
 from liftwise.warehouse.connection import connect
+from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.names import distinct_names, find_column
 
 _SOURCE_KEYS = ("unit", "time", "time_format", "columns", "categorical")
 
@@ -37,6 +38,7 @@ def analyze(data: Any, /, *, as_of: When = None, name: str = "analysis", **keys:
     for index, (source, entry) in enumerate(sources.items()):
         if (isinstance(entry, dict) and not isinstance(entry.get("table", ""), str)) or source == "data":
             tables[f"frame_{index}"] = _as_arrow(entry["table"], mentioned)
+            _refuse_rounded_ids(tables[f"frame_{index}"], entry.get("unit", {}))
             sources[source] = entry | {"table": f"frame_{index}"}
     rows = len(tables["frame_0"])
     tables["frame_0"] = tables["frame_0"].append_column(POSITION, pa.array(np.arange(rows)))
@@ -54,13 +56,21 @@ def _as_arrow(data: Any, mentioned: set[str]) -> pa.Table:
         table = pa.table(data)
     else:
         raise DefinitionError(f"Expected a pandas, Polars or Arrow table, not {type(data).__name__}.")
-    # SQL cannot tell names apart by letter case, so of such twins only the one in use is kept.
-    alike = Counter(name.casefold() for name in table.column_names)
-    kept = [i for i, name in enumerate(table.column_names) if alike[name.casefold()] == 1 or name in mentioned]
-    for name, count in Counter(table.column_names[i].casefold() for i in kept).items():
-        if count > 1:
-            raise DefinitionError(f"{count} columns are named '{name}', letter case aside. Rename all but one.")
-    return table.select(kept)
+    try:
+        return table.select(distinct_names(table.column_names, mentioned))
+    except DataError as error:
+        raise DefinitionError(str(error)) from None
+
+
+def _refuse_rounded_ids(table: pa.Table, unit: Any) -> None:
+    for name in unit.values() if isinstance(unit, dict) else [unit]:
+        if (found := find_column(str(name), table.column_names)) and pa.types.is_floating(table[found].type):
+            ids = np.abs(table[found].to_numpy())
+            if (ids > 2.0 ** (np.finfo(ids.dtype).nmant + 1)).any():
+                raise DataError(
+                    f"The ids in '{found}' are floats, too large to be exact, so units may have been merged. "
+                    "Load them as text or as Int64."
+                )
 
 
 def _column(values: "pd.Series[Any]") -> pa.Array:

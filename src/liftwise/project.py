@@ -66,8 +66,9 @@ class Project:
     def connect(self) -> "AbstractContextManager[Warehouse]":
         from liftwise.warehouse.connection import connect
 
-        url = self.catalog.settings.warehouse
-        return connect(url and expand_environment(url), self.root)
+        settings = self.catalog.settings
+        url = settings.warehouse and expand_environment(settings.warehouse)
+        return connect(url, self.root, timeout=settings.timeout)
 
     def run(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "Readout":
         """Analyses an experiment and stores the run. If the store fails, it warns and still returns the readout."""

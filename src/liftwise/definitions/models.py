@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.json_schema import WithJsonSchema
 
 from liftwise.definitions.errors import WrongKey
@@ -24,6 +24,8 @@ from liftwise.definitions.values import (
 Agg = Literal["sum", "count", "count_distinct", "any", "mean", "min", "max", "quantile"]
 Method = Literal["cuped", "difference", "aipw", "ipw", "dml", "iv"]
 Correction = Literal["bonferroni", "holm", "bh", "none"]
+TIMEOUT = timedelta(hours=1)
+_FILE_KEYS = ("format", "delimiter", "encoding", "decimal", "skip", "sheet", "missing")
 
 
 class Keys(BaseModel):
@@ -51,7 +53,7 @@ class Source(Keys):
     time: Label | None = None
     """The column that says when: an instant or a date."""
     time_format: str | None = None
-    """How `time` is spelt when it is not ISO, in `strptime` codes, as `"%d/%m/%Y"`."""
+    """How `time`, and a file's other dates, are spelt when not ISO, in `strptime` codes, as `"%d/%m/%Y"`."""
     lag: Duration = timedelta(0)
     """How long rows take to arrive. Nothing later than `as_of` less this is read."""
     where: str | None = None
@@ -60,12 +62,29 @@ class Source(Keys):
     """SQL: derived columns, by name. Each may use those before it."""
     categorical: Names = ()
     """Numeric columns that are really labels."""
+    format: Literal["csv", "parquet", "jsonl", "excel"] | None = None
+    """Of a file. The default follows its name."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=4)] | None = None
+    """Between the cells of a CSV file. The default is DuckDB's choice among `,`, `;`, `|` and tab."""
+    encoding: Literal["utf-8", "utf-16", "latin-1"] | None = None
+    """Of a CSV file. The default is UTF-8."""
+    decimal: Literal[".", ","] | None = None
+    """A file's decimal mark. Needed only where its numbers, like 1,234, can be read both ways."""
+    skip: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    """How many rows lie above a file's header. By default a title is passed over."""
+    sheet: Label | None = None
+    """Of a workbook. Needed where several sheets hold data."""
+    missing: Names | None = None
+    """What stands for an empty cell in a file. The default is `NA`, `null` and the like, except among words."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if sum(origin is not None for origin in (self.table, self.sql, self.file)) != 1:
             raise WrongKey("a source needs exactly one of 'table', 'sql' and 'file'.")
-        if self.time is None and (self.time_format or self.lag):
+        for key in _FILE_KEYS:
+            if self.file is None and getattr(self, key) is not None:
+                raise WrongKey("this says how to read a 'file'. Remove it.", key)
+        if self.time is None and (self.lag or (self.time_format and not self.file)):
             raise WrongKey("this needs 'time'. Name the column.", "lag" if self.lag else "time_format")
         return self
 
@@ -284,11 +303,19 @@ class Experiment(Shared):
     """The symbol for metrics with `format: currency`."""
 
 
+def _as_timeout(span: timedelta) -> timedelta:
+    if not timedelta(seconds=1) <= span <= timedelta(days=7):
+        raise ValueError("expected a time between 1s and 7d.")
+    return span
+
+
 class Settings(Keys):
     """`liftwise.yaml`. `warehouse` and `store` may hold `${NAME}` and `${NAME:-default}`."""
 
     warehouse: str | None = None
     """A SQLAlchemy URL. Without one, files are read by an in-memory DuckDB."""
+    timeout: Annotated[Duration, AfterValidator(_as_timeout)] = TIMEOUT
+    """How long one statement may run on the warehouse."""
     store: str = "sqlite:///.liftwise/runs.db"
     """A SQLAlchemy URL for stored runs."""
     timezone: Zone = "UTC"

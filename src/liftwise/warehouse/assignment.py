@@ -10,9 +10,9 @@ from liftwise.definitions.plan import Total, rule_column
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.connection import Query
 from liftwise.warehouse.dialects import Column, Kind
-from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.errors import DataError, blamed
 from liftwise.warehouse.names import alias, find_column
-from liftwise.warehouse.sources import Relation, Sources, blamed, same_id
+from liftwise.warehouse.sources import Relation, Sources, same_id
 from liftwise.warehouse.values import Value
 
 POSITION = "lw_position"
@@ -54,7 +54,7 @@ def row_value(scope: Relation, total: Total, expr: str | None, where: str | None
         return sa.case((counted, 1)) if where or value else sa.literal(1)
     if total.agg != "count_distinct" and value.is_time:
         raise DataError(f"`{expr}` is a time, not a number. Use 'agg: any', or give a difference in days.")
-    column = value.column if total.agg == "count_distinct" else value.number()
+    column = value.id() if total.agg == "count_distinct" else value.number()
     return sa.case((matches, column)) if where else column
 
 
@@ -114,7 +114,7 @@ class Scope:
         else:
             start = self.sources.plan.dates.start
             query = sa.select(*columns, sa.cast(micros(start) if start else 0, sa.BigInteger).label("lw_seen_at"))
-        return Relation(base.name, query.select_from(joined).subquery(base.name), kinds, warehouse)
+        return replace(base, table=query.select_from(joined).subquery(base.name), kinds=kinds)
 
     @property
     def cutoff(self) -> datetime:
@@ -148,8 +148,7 @@ class Scope:
         is_label = value.is_label or name == e.cluster or bool(find_column(column, e.sources[source].categorical))
         if name in (e.treatment, e.propensity, e.placebo, *e.instruments) and value.kind == "boolean":
             is_label = False
-        present = sa.case((value.number().is_not(None), value.text())) if value.kind == "number" else value.text()
-        return Attribute(alias("x", index, name), value.kind, is_label), present if is_label else value.number()
+        return Attribute(alias("x", index, name), value.kind, is_label), value.text() if is_label else value.number()
 
 
 def read_assignment(sources: Sources, totals: list[Total]) -> Assignment:
@@ -172,7 +171,7 @@ def read_assignment(sources: Sources, totals: list[Total]) -> Assignment:
             rules.append((relation.matching(scope.rewritten(sql)), index))
     own_values = {total: total_alias(sources, total) for total in totals}
     columns = [
-        (unit.column if unit else relation.table.c.get(POSITION, sa.literal(0))).label("unit"),
+        (unit.id() if unit else relation.table.c.get(POSITION, sa.literal(0))).label("unit"),
         relation.table.c.lw_seen_at.label("seen_at"),
         label.text().label("label"),
         sa.cast(sa.case(*rules) if rules else sa.null(), sa.Integer).label("excluded"),

@@ -1,19 +1,27 @@
 """One connection to a warehouse, and the record of what was run on it."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from time import monotonic, sleep
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import sqlalchemy as sa
 
-from liftwise.warehouse.dialects import DIALECTS, Kind
-from liftwise.warehouse.errors import DataError, QueryError
+from liftwise.definitions.models import TIMEOUT
+from liftwise.definitions.values import duration_text
+from liftwise.warehouse.dialects import Kind
+from liftwise.warehouse.dialects import Query as Query
+from liftwise.warehouse.engines import DIALECTS, one_line, open_connection, read_url
+from liftwise.warehouse.errors import DataError, QueryError, Unavailable
+from liftwise.warehouse.known_answer import check_answers, questions
 
-Query = sa.Select[*tuple[Any, ...]]
+Answer = TypeVar("Answer")
+RETRY_WAITS = (0.5, 2.0, 8.0)
+"""Seconds before each further try, once a connection has dropped."""
 
 
 @dataclass(frozen=True)
@@ -23,50 +31,64 @@ class Statement:
 
 
 class Warehouse:
-    """Statements are sent with their values written in, so the SQL on the page is the SQL that ran."""
+    """Statements are sent with their values written in, so the SQL on the page is the SQL that ran.
 
-    def __init__(self, connection: sa.Connection, root: Path) -> None:
-        self.connection = connection.execution_options(no_parameters=True)
-        self.root = root
-        self.dialect = DIALECTS[connection.engine.url.get_backend_name()]
+    On a server no statement depends on an earlier one, so any of them can be sent again on a new connection.
+    """
+
+    def __init__(self, url: sa.URL, root: Path, timeout: timedelta) -> None:
+        self.root, self._url, self._seconds = root, url, round(timeout.total_seconds())
+        self.dialect = DIALECTS[url.get_backend_name()]
         self.keeps_tables = self.dialect.embedded
         self.statements: list[Statement] = []
-        # The named style leaves '%' and ':' in users' SQL alone.
-        self._compiler = type(connection.dialect)(paramstyle="named")  # type: ignore[call-arg]
-        self._compiler._backslash_escapes = getattr(connection.dialect, "_backslash_escapes", False)  # type: ignore[attr-defined]
         self._names = 0
+        try:
+            self.connection = open_connection(url)
+            self.dialect.prepare(self.connection, self._seconds)
+        except DataError:
+            raise
+        except Exception as error:  # Each driver has errors of its own, and some pass on their HTTP library's.
+            self.close()
+            said = one_line(_cause(error), url).rstrip(".")
+            raise Unavailable(f"Cannot connect to the warehouse: {said}. Check 'warehouse' in liftwise.yaml.") from None
+        self._prepared = True
+        # The named style leaves '%' and ':' in users' SQL alone. Only doubles are ever divided.
+        self._compiler = type(self.connection.dialect)(paramstyle="named")  # type: ignore[call-arg]
+        self._compiler._backslash_escapes = getattr(self.connection.dialect, "_backslash_escapes", False)  # type: ignore[attr-defined]
+        self._compiler.div_is_floordiv = False
+
+    def close(self) -> None:
+        with suppress(Exception):  # It may be gone already, and nothing was written.
+            self.connection.close()
 
     def sql(self, query: sa.ClauseElement) -> str:
         return str(query.compile(dialect=self._compiler, compile_kwargs={"literal_binds": True}))
 
-    def execute(self, sql: str, purpose: str | None = None, **options: Any) -> sa.CursorResult[Any]:
+    def execute(self, sql: str, purpose: str | None = None) -> list[Any]:
         """Statements with a purpose are those that read data, and are recorded."""
-        if purpose:
-            self.statements.append(Statement(purpose, sql))
-        with _translated():
-            return self.connection.exec_driver_sql(sql, execution_options=options)
+
+        def fetch() -> list[Any]:
+            result = self.connection.exec_driver_sql(sql)
+            return list(result.all()) if result.returns_rows else []
+
+        return self._run(sql, purpose, fetch)
 
     def rows(self, query: Query, purpose: str) -> list[Any]:
-        with _translated():
-            return list(self.execute(self.sql(query), purpose))
+        return self.execute(self.sql(query), purpose)
 
     def arrow(self, query: Query, purpose: str) -> pa.Table:
-        with _translated():
-            if self.dialect.embedded:
-                return self.execute(self.sql(query), purpose, duckdb_arrow=True).arrow  # type: ignore[attr-defined]
-            result = self.execute(self.sql(query), purpose)
-            names = list(result.keys())
-            batches = [
-                pa.table([pa.array(column) for column in zip(*rows, strict=True)], names)
-                for rows in result.partitions(50_000)
-            ]
-        empty = pa.table({name: [] for name in names})
-        return pa.concat_tables(batches or [empty], promote_options="permissive")
+        sql = self.sql(query)
+        return self._run(sql, purpose, lambda: self.dialect.arrow(self.connection, sql))
 
     def kinds(self, query: Query) -> dict[str, Kind]:
         """The type of each column, without reading a row."""
-        with self.execute(self.sql(query.limit(0))) as result:
-            return {str(described[0]): self.dialect.kind(described) for described in result.cursor.description}
+        sql = self.sql(query.limit(0))
+
+        def describe() -> dict[str, Kind]:
+            with self.connection.exec_driver_sql(sql) as result:
+                return {str(described[0]): self.dialect.kind(described) for described in result.cursor.description}
+
+        return self._run(sql, None, describe)
 
     def name(self, stem: str) -> str:
         self._names += 1
@@ -80,67 +102,68 @@ class Warehouse:
         self.execute(f"CREATE TEMPORARY TABLE {name} AS\n{self.sql(query)}", purpose)
         return sa.table(name, *(sa.column(column.name, column.type) for column in query.selected_columns))
 
+    def _run(self, sql: str, purpose: str | None, read: Callable[[], Answer]) -> Answer:
+        if purpose:
+            self.statements.append(Statement(purpose, sql))
+        waits = list(RETRY_WAITS)
+        while True:
+            began = monotonic()
+            try:
+                self._restore()
+                with self.dialect.limited(self.connection, self._seconds):
+                    return read()
+            except Exception as error:
+                self._raise_unless_dropped(error, monotonic() - began, purpose)
+                if not waits:
+                    raise Unavailable(
+                        f"The connection to the warehouse was lost, and {len(RETRY_WAITS)} more tries failed: "
+                        f"{one_line(_cause(error), self._url)}"
+                    ) from None
+                self.close()
+                sleep(waits.pop(0))
+
+    def _restore(self) -> None:
+        """After a failure, which in PostgreSQL also ends the transaction and its settings."""
+        if not self._prepared:
+            if self.connection.closed:
+                self.connection = open_connection(self._url)
+            self.connection.rollback()
+            self.dialect.prepare(self.connection, self._seconds)
+            self._prepared = True
+
+    def _raise_unless_dropped(self, error: Exception, seconds: float, purpose: str | None) -> None:
+        cause = _cause(error)
+        if isinstance(cause.__cause__ or cause.__context__, KeyboardInterrupt):
+            self.dialect.cancel(self.connection.connection, None)  # DuckDB stops waiting, but its threads go on.
+            raise KeyboardInterrupt from None
+        self._prepared = self.dialect.embedded
+        if seconds >= self._seconds:
+            raise Unavailable(
+                f"A statement{f' ({purpose})' if purpose else ''} ran past the limit of "
+                f"{duration_text(timedelta(seconds=self._seconds))} and was stopped. Raise 'timeout' in "
+                "liftwise.yaml, or read less with a shorter 'pre_period'."
+            ) from None
+        gone = self.connection.closed or self.connection.invalidated or self.dialect.dropped(cause)
+        if self.dialect.embedded or not gone:
+            raise QueryError(one_line(cause, self._url)) from None
+
+
+def _cause(error: Exception) -> BaseException:
+    return getattr(error, "orig", None) or error
+
 
 @contextmanager
-def connect(url: str | None, root: Path, tables: Mapping[str, pa.Table] | None = None) -> Iterator[Warehouse]:
+def connect(
+    url: str | None, root: Path, tables: Mapping[str, pa.Table] | None = None, timeout: timedelta = TIMEOUT
+) -> Iterator[Warehouse]:
     """Without a URL, an in-memory DuckDB that holds `tables`."""
-    with _open(url or "duckdb:///:memory:", root) as connection:
-        warehouse = Warehouse(connection, root)
-        for statement in warehouse.dialect.session:
-            warehouse.execute(statement)
+    address = read_url(url or "duckdb:///:memory:", root)
+    with closing(Warehouse(address, root, timeout)) as warehouse:
+        if not warehouse.dialect.proven:
+            query, expected = questions(warehouse.dialect)
+            check_answers(address.get_backend_name(), lambda: warehouse.rows(query, "Check a known answer"), expected)
         if warehouse.dialect.embedded:
             warehouse.execute(f"SET file_search_path = {warehouse.sql(sa.literal(str(root)))}")
         for name, table in (tables or {}).items():
-            connection.connection.register(name, table)
+            warehouse.connection.connection.register(name, table)
         yield warehouse
-
-
-def _open(address: str, root: Path) -> sa.Connection:
-    try:
-        url = sa.make_url(address)
-    except (sa.exc.ArgumentError, ValueError):
-        raise DataError("'warehouse' is not a SQLAlchemy URL. Write it as postgresql://user@host/db.") from None
-    engine = url.get_backend_name()
-    if url.password and "@" in f"{url.host}{url.database}":  # The driver's error would quote the rest of it.
-        raise DataError("The password in 'warehouse' holds an @. Write it as %40.")
-    if engine not in DIALECTS:
-        raise DataError(f"There is no support for '{engine}' warehouses. Use one of {', '.join(DIALECTS)}.")
-    arguments = {}
-    if engine == "duckdb" and url.database not in (None, "", ":memory:"):
-        path = root / str(url.database)
-        if not path.is_file():
-            raise DataError(f"The warehouse {path} does not exist. Correct 'warehouse' in liftwise.yaml.")
-        url, arguments = url.set(database=str(path)), {"read_only": True}
-
-    def attempt(**arguments: Any) -> sa.Connection:
-        # Without a transaction, a statement that fails does not spoil the next.
-        return sa.create_engine(
-            url, poolclass=sa.NullPool, connect_args=arguments, isolation_level="AUTOCOMMIT"
-        ).connect()
-
-    try:
-        try:
-            return attempt(**arguments)
-        except sa.exc.DBAPIError as error:
-            # This process already holds the file for writing, as a notebook does: share that.
-            if "different configuration" not in str(error):
-                raise
-            return attempt()
-    except sa.exc.DBAPIError as error:
-        raise DataError(f"Cannot connect to the warehouse: {_first_lines(error)}") from None
-    except (ImportError, sa.exc.NoSuchModuleError):
-        raise DataError(f"The driver for {engine} is not installed. Install liftwise's extra for it.") from None
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except sa.exc.DBAPIError as error:
-        raise QueryError(_first_lines(error)) from None
-
-
-def _first_lines(error: sa.exc.DBAPIError) -> str:
-    """The engine's own words, without its echo of the statement."""
-    text = re.split(r"\n\s*LINE \d+:|\n\nPossible", str(error.orig))[0]
-    return " ".join(text.split())[:500]

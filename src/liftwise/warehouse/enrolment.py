@@ -13,7 +13,7 @@ from liftwise.warehouse.assignment import Assignment
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.connection import Query
 from liftwise.warehouse.dialects import Column, Kind
-from liftwise.warehouse.sources import Sources, id_text, same_id
+from liftwise.warehouse.sources import Sources, same_id
 from liftwise.warehouse.values import Value
 
 NO_ID, NO_TIME, BEFORE_START, NO_CLUSTER, NOT_TRIGGERED, TOO_RECENT = range(-1, -7, -1)
@@ -84,8 +84,8 @@ def _first_rows(sources: Sources, assignment: Assignment) -> Query:
         sa.case((several, 1), else_=0).label("in_several_arms"),
     ).subquery("seen")
     # Two arms at one instant: a hash decides, since the alphabet would favour one arm.
-    unit = id_text(Value(seen.c.unit, assignment.id_kind, dialect))
-    toss = sa.case((seen.c.in_several_arms == 1, dialect.hash(sa.func.concat(unit, ":", seen.c.label))), else_=0)
+    unit = Value(seen.c.unit, assignment.id_kind, dialect).text()
+    toss = sa.case((seen.c.in_several_arms == 1, dialect.hash(unit, seen.c.label)), else_=0)
     rest = [seen.c[column.name].nulls_last() for column in rows.c if column.name not in ("unit", "seen_at")]
     too_early = sa.case((seen.c.seen_at >= _start(sources), 0), else_=1)
     order = [too_early, seen.c.seen_at.nulls_last(), toss.nulls_last(), *rest]
@@ -152,7 +152,7 @@ def reach(sources: Sources, enrolled: sa.FromClause, id_kind: Kind, source: str)
     mapping, ids = sources[e.mapping], ids_of(e, e.mapping)
     other = mapping.column(ids[kind])
     joined = units.join(mapping.table, same_id(mapping.column(ids[unit_kind(e)]), unit))
-    order = [units.c.assigned_at, dialect.hash(id_text(unit)), units.c.unit]
+    order = [units.c.assigned_at, dialect.hash(unit.text()), units.c.unit]
     touch = sa.func.row_number().over(partition_by=other.column, order_by=order).label("touch")
     links = sa.select(units, other.column.label("other_id"), touch).select_from(joined)
     if e.sources[e.mapping].time:

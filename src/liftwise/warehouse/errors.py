@@ -1,3 +1,7 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
 class DataError(Exception):
     """The warehouse, or what it holds, stops the analysis. The message names the cause and the fix."""
 
@@ -8,3 +12,17 @@ class QueryError(DataError):
 
 class NoUnits(DataError):
     """The assignment has no rows in the dates read."""
+
+
+class Unavailable(DataError):
+    """The warehouse cannot be reached, or ran out of time. No metric is to blame, so nothing else is tried."""
+
+
+@contextmanager
+def blamed(context: str) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable:
+        raise
+    except DataError as error:
+        raise type(error)(f"{context}: {error}") from None

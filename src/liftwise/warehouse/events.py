@@ -154,6 +154,8 @@ class Events:
         by_day = any(self.is_daily(each) for each in step.chain[-2:])
         when = self.sources.clock.day(events.c.instant) if by_day else events.c.instant
         is_step = events.c[previous].is_not(None)
-        first = sa.func.min(sa.case((is_step, when))).over(partition_by=events.c.unit)
+        # Events of no unit may be most of a source, and must not all be sent to one machine.
+        spread = [sa.case((events.c.unit.is_(None), events.c.instant))] * self.sources.warehouse.dialect.distributed
+        first = sa.func.min(sa.case((is_step, when))).over(partition_by=[events.c.unit, *spread])
         later = when + sa.case((is_step, 0), else_=1) > first if by_day else when > first
         return sa.case((later, events.c[name])).label(name)

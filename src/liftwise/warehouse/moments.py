@@ -86,6 +86,12 @@ def reduce(
     return reduced, totals
 
 
+def as_floats(rows: list[Any], width: int) -> Floats:
+    """Null becomes NaN, and the arrays of `Dialect.bundled` are spread out again."""
+    flat = [[each for cell in row for each in (cell if isinstance(cell, list) else [cell])] for row in rows]
+    return np.array(flat, dtype=float).reshape(-1, width)
+
+
 def _better_centres(blocks: Sequence[Block], reduced: list[Reduced]) -> Iterator[tuple[Variable, float]]:
     for block, each in zip(blocks, reduced, strict=True):
         sums, squares = each.overall.sums.sum(axis=(0, 1)), each.overall.squares.sum(axis=(0, 1))
@@ -167,17 +173,22 @@ class Reduction:
         return [rows, powers(layout, 1), powers(layout, 2), powers(lead, 3), place(*[size] * 4)]
 
     def query(self) -> Query:
+        dialect = self.warehouse.dialect
         grid, names = self.grid, [f"z{index}" for index in range(len(self.columns))]
         named = [column.label(name) for column, name in zip(self.columns, names, strict=True)]
         cells = [self._cell(pack).label(f"cell{index}") for index, pack in enumerate(self.packs)]
         keys = [grid.phase.label("phase"), grid.arm.label("arm")]
         keys += [] if grid.cluster is None else [grid.cluster.label("cluster_id")]
         extras = [column.label(f"extra{index}") for index, (_, column) in enumerate(self.extras.values())]
-        wide = sa.select(*keys, *cells, *named, *extras).select_from(grid.table).subquery("centred")
+        wide = dialect.computed_once(sa.select(*keys, *cells, *named, *extras).select_from(grid.table)).subquery(
+            "centred"
+        )
         pack = numbers(len(self.packs), "pack")
         cell = pick(pack.c.pack, [wide.c[each.name] for each in cells]).label("cell")
-        rest = [wide.c[each.name] for each in (*keys, *named, *extras)]
-        c = sa.select(pack.c.pack, cell, *rest).select_from(wide.join(pack, sa.true())).subquery("cells").c
+        rest = [wide.c[each.name] for each in (*keys, *extras)]
+        rest += [dialect.multipliable(wide.c[name]).label(name) for name in names]
+        packed = sa.select(pack.c.pack, cell, *rest).select_from(wide.join(pack, sa.true()))
+        c = dialect.computed_once(packed).subquery("cells").c
 
         def carried() -> list[Any]:
             functions = [getattr(sa.func, function) for function, _ in self.extras.values()]
@@ -191,7 +202,7 @@ class Reduction:
         terms = [f"sign(z{-1 - key[0]})" if key[0] < 0 else " * ".join(names[i] for i in key) for key in self.sums]
         aggregates = [f"sum({term})" for term in terms] + [f"max(abs(z{layout[1]}))" for layout in self.layouts]
         by = [c.pack, c.cell, c.phase, c.arm]
-        return sa.select(*by, *carried(), *map(sa.literal_column, aggregates)).group_by(*by)
+        return sa.select(*by, *carried(), *map(sa.literal_column, dialect.bundled(aggregates))).group_by(*by)
 
     def _cell(self, pack: list[str]) -> Column:
         cell: Column = sa.literal(0)
@@ -202,9 +213,7 @@ class Reduction:
 
     def read(self, rows: list[Any]) -> tuple[list[Reduced], dict[str, float | None]]:
         first = 4 + len(self.extras)
-        data = np.array([tuple(row) for row in rows], dtype=float).reshape(
-            -1, first + len(self.sums) + len(self.blocks)
-        )
+        data = as_floats(rows, first + len(self.sums) + len(self.blocks))
         extras: dict[str, float | None] = {}
         for index, (name, (function, _)) in enumerate(self.extras.items()):
             values = data[(data[:, 0] == 0) & ~np.isnan(data[:, 4 + index]), 4 + index]

@@ -1,24 +1,30 @@
 """A source as a relation whose columns and their types are known."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
-from liftwise.definitions.errors import suggest
-from liftwise.definitions.ids import split_reference
+from liftwise.definitions.catalog import words_in
+from liftwise.definitions.errors import WrongKey, nearest, suggest
+from liftwise.definitions.ids import ids_of, link_of, split_reference
 from liftwise.definitions.models import Source
 from liftwise.definitions.plan import Plan
 from liftwise.warehouse.clock import Clock
-from liftwise.warehouse.connection import Warehouse
+from liftwise.warehouse.connection import Query, Warehouse
 from liftwise.warehouse.dialects import Column, Kind
-from liftwise.warehouse.errors import DataError
-from liftwise.warehouse.files import read_file
-from liftwise.warehouse.names import find_column, raw_table
+from liftwise.warehouse.errors import DataError, blamed
+from liftwise.warehouse.files import Table, read_file
+from liftwise.warehouse.names import find_column, mentioned, raw_table
+from liftwise.warehouse.spellings import Fault, Role, is_daily
 from liftwise.warehouse.values import Value, enclosed, verbatim
+
+_SORTABLE = {"%Y-%m-%d": 10, "%Y/%m/%d": 10, "%Y%m%d": 8}
+"""Spellings of a date that sort as dates do, with their lengths."""
+_HEADER = " If that is not the file's header, set 'skip' or 'delimiter'."
 
 
 @dataclass
@@ -29,23 +35,35 @@ class Relation:
     table: sa.FromClause
     kinds: dict[str, Kind]
     warehouse: Warehouse
-    _probed: dict[str, Value] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
+    hint: str = ""
+    """Said of a column that is not there."""
+    _probed: dict[str, Value] = field(default_factory=dict, init=False)
 
     def column(self, name: str) -> Value:
         found = find_column(name, self.kinds)
         if found is None:
             known = [column for column in self.kinds if not column.startswith("lw_")]
-            raise DataError(f"'{self.name}' has no column '{name}'. {suggest(name, known)}")
-        return Value(self.table.c[found], self.kinds[found], self.warehouse.dialect)
+            raise DataError(
+                f"'{self.name}' has no column '{name}'. {suggest(name, known)}{self.hint * (not nearest(name, known))}"
+            )
+        fault = self.faults.get(found)
+        if fault and fault.fatal:
+            raise DataError(fault.message)
+        return Value(self.table.c[found], self.kinds[found], self.warehouse.dialect, fault.message if fault else None)
 
-    def value(self, sql: str) -> Value:
-        """A column's name, or any expression."""
+    def value(self, sql: str, *, repairing: bool = False) -> Value:
+        """A column's name, or any expression. Only one that is `repairing` may read a file's faulty column."""
         plain = re.fullmatch(r"[^\W\d]\w*", sql) and sql.lower() not in ("true", "false", "null")
         if plain or find_column(sql, self.kinds):
             return self.column(sql)
         if sql not in self._probed:
+            faulty = mentioned(self.faults, sql)
+            for name in () if repairing else faulty:
+                self.column(name)
+            why = "".join(f"{self.faults[name].message} As it is, " for name in faulty[:1])
             probe = sa.select(verbatim(sql).label("value")).select_from(self.table)
-            with blamed(f"in '{self.name}', `{sql}` fails"):
+            with blamed(f"{why}in '{self.name}', `{sql}` fails"):
                 (kind,) = self.warehouse.kinds(probe).values()
             self._probed[sql] = Value(verbatim(sql), kind, self.warehouse.dialect)
         return self._probed[sql]
@@ -61,6 +79,8 @@ class Time:
     stored: Column
     at: Column
     daily: bool
+    partition: tuple[Column, Callable[[date], str | int]] | None = None
+    """Where dates are stored as text or integers that sort: that column, and how it spells a day."""
 
 
 class Sources:
@@ -69,12 +89,16 @@ class Sources:
     def __init__(self, plan: Plan, warehouse: Warehouse) -> None:
         self.plan, self.warehouse, self.clock = plan, warehouse, Clock(plan.dates)
         self._relations: dict[str, Relation] = {}
+        self._joinable = {plan.experiment.assignment}
         self._times: dict[str, Time] = {}
 
     def __getitem__(self, name: str) -> Relation:
         if name not in self._relations:
             with blamed(f"Source '{name}'"):
                 self._relations[name] = self._open(name, self.plan.experiment.sources[name])
+        if name not in self._joinable:
+            self._refuse_ambiguous_ids(name)
+            self._joinable.add(name)
         return self._relations[name]
 
     def time(self, name: str) -> Time:
@@ -86,15 +110,17 @@ class Sources:
         """Bounds on the stored column. Of a daily source, only whole days are read."""
         time, dialect = self.time(name), self.warehouse.dialect
 
-        def bound(instant: datetime) -> Column:
-            return dialect.moment(self.plan.dates.day(instant) if time.daily else instant)
+        column, spelt = time.partition or (time.stored, dialect.moment)
 
-        return sa.and_(*([time.stored >= bound(since)] if since else []), time.stored < bound(until))
+        def bound(instant: datetime) -> Any:
+            return spelt(self.plan.dates.day(instant) if time.daily else instant)
+
+        return sa.and_(*([column >= bound(since)] if since else []), column < bound(until))
 
     def _open(self, name: str, source: Source) -> Relation:
+        faults: dict[str, Fault] = {}
         if source.file:
-            owner, variant = split_reference(self.plan.experiment, self.plan.experiment.variant or "")
-            origin = read_file(self.warehouse, source, [variant] if owner == name else [])
+            origin, faults = self._read_file(name, source)
         elif source.sql:
             origin = raw_table(enclosed(source.sql)).alias("query")
         else:
@@ -105,18 +131,37 @@ class Sources:
         def stored(kinds: dict[str, Kind]) -> list[Column]:
             return [sa.column(sa.quoted_name(column, True)) for column in kinds]
 
-        relation = Relation(name, sa.select(*stored(kinds)).select_from(origin).subquery(label), kinds, self.warehouse)
+        def over(query: Query, kinds: dict[str, Kind]) -> Relation:
+            return Relation(name, query.subquery(label), kinds, self.warehouse, faults, _HEADER * bool(source.file))
+
+        relation = over(sa.select(*stored(kinds)).select_from(origin), kinds)
         for derived, sql in source.columns.items():
-            value, replaced = relation.value(sql), find_column(derived, relation.kinds)
+            value, replaced = relation.value(sql, repairing=True), find_column(derived, relation.kinds)
+            if (engine := self.warehouse.connection.dialect).requires_name_normalize:
+                derived = str(engine.denormalize_name(derived))
             others = {column: kind for column, kind in relation.kinds.items() if column != replaced}
             query = sa.select(*stored(others), value.column.label(derived)).select_from(relation.table)
-            relation = Relation(name, query.subquery(label), others | {derived: value.kind}, self.warehouse)
+            faults = {column: fault for column, fault in faults.items() if column != replaced}
+            relation = over(query, others | {derived: value.kind})
         if source.where:
-            query = sa.select(relation.table).where(relation.matching(source.where))
-            relation = Relation(name, query.subquery(label), relation.kinds, self.warehouse)
+            relation = over(sa.select(relation.table).where(relation.matching(source.where)), relation.kinds)
         for column in source.categorical:
             relation.column(column)
         return relation
+
+    def _read_file(self, name: str, source: Source) -> Table:
+        """An analysis types only the columns that it mentions. A plan with no outcomes explores all of them."""
+        e = self.plan.experiment
+        roles: dict[str, Role] = dict.fromkeys(source.categorical, "label")
+        named: list[tuple[str | None, Role]] = [(e.cluster, "id"), (e.variant, "arm")]
+        for reference, role in named:
+            owner, column = split_reference(e, reference or "")
+            roles |= {column: role} if reference and owner == name else {}
+        roles |= dict.fromkeys(ids_of(e, name).values(), "id")
+        roles |= {source.time: "time"} if source.time else {}
+        whole = not self.plan.outcomes or name == e.population
+        texts = set(words_in(e.model_dump(exclude_defaults=True, exclude={"learner"})))
+        return read_file(self.warehouse, source, roles, None if whole else texts)
 
     def _table_name(self, table: str) -> str:
         """Plain names fold as the engine folds them; reserved words and odd ones are quoted."""
@@ -138,31 +183,58 @@ class Sources:
                 f"Source '{relation.name}': its time, '{source.time}', is a number. Say how to read it with "
                 "'time_format' (as \"%Y%m%d\"), or convert it in 'columns'."
             )
-        text = sa.func.nullif(sa.func.trim(value.text()), "")
-        stamp = dialect.parse_time(text, source.time_format)
-        survey = sa.select(sa.func.max(sa.func.length(text)), sa.func.count(stamp)).select_from(relation.table)
+        text, spelling = sa.func.nullif(sa.func.trim(value.text()), ""), source.time_format or "%Y-%m-%d"
         fix = "Say how it is spelt with 'time_format', as in \"%d/%m/%Y\""
         with blamed(f"Source '{relation.name}': '{source.time}' holds text that is not a time. {fix}"):
-            longest = self.warehouse.rows(survey, f"Check the times of {relation.name}")[0][0] or 0
-        daily = not re.search(r"%-?[HITXcs]", source.time_format) if source.time_format else longest <= 10
+            stamp = dialect.parse_time(text, source.time_format) if source.time_format else dialect.parse_iso(text)
+            length = sa.func.length(value.text())
+            # Engines read 03/04/2026 each in their own way, or as the year 3.
+            stray = sa.case((sa.func.substr(text, 5, 1).not_in(["-", "/"]), text), (sa.func.length(text) < 8, text))
+            figures = [sa.func.min(stray), sa.func.min(length), sa.func.max(length), sa.func.max(sa.func.length(text))]
+            slashed = sa.func.count(sa.case((sa.func.substr(text, 5, 1) == "/", 1)))
+            survey = sa.select(*figures, slashed, sa.func.max(stamp).is_(None)).select_from(relation.table)
+            ((odd, shortest, longest, trimmed, slashes, _),) = self.warehouse.rows(
+                survey, f"Check the times of {relation.name}"
+            )
+            if odd and not source.time_format:
+                raise DataError(f"found '{odd[:60]}'.")
+        daily = is_daily(source.time_format) if source.time_format else (trimmed or 0) <= 10
+        sortable = _SORTABLE.get(spelling) == shortest == longest == trimmed and (source.time_format or not slashes)
+        if sortable and value.kind != "number":
+            kind = int if value.kind == "integer" else str
+            return Time(stamp, dialect.micros(stamp), daily, (value.column, lambda day: kind(f"{day:{spelling}}")))
         return Time(stamp, dialect.micros(stamp), daily)
 
+    def _refuse_ambiguous_ids(self, name: str) -> None:
+        """Against numbers, the text ids 007 and 7 are one. Where they are two units, neither may be joined."""
+        e = self.plan.experiment
+        try:
+            link = link_of(e, name)
+            pair = {e.assignment: ids_of(e, e.assignment)[link.kind], name: link.column}
+        except (WrongKey, KeyError):  # It is not joined to the assignment's own ids.
+            return
+        keys = {source: (self._relations.get(source) or self[source]).column(column) for source, column in pair.items()}
+        if not _text_and_number(*keys.values()):
+            return
+        (source, key), (other, _) = sorted(keys.items(), key=lambda item: item[1].kind != "text")
+        if source == e.assignment or not e.sources[source].time:
+            spelt = sa.select(key.text().label("spelt"), key.digits().label("digits"))
+            c = spelt.select_from(self._relations[source].table).subquery("ids").c
+            low, high = sa.func.min(c.spelt), sa.func.max(c.spelt)
+            twins = sa.select(low, high).where(c.digits.is_not(None)).group_by(c.digits).having(low != high)
+            for one, another in self.warehouse.rows(twins.order_by(low).limit(1), f"Check the ids of {source}"):
+                raise DataError(
+                    f"'{pair[other]}' in '{other}' is a number, so it cannot tell apart the ids '{one}' and "
+                    f"'{another}' of '{pair[source]}' in '{source}'. Store both columns as text."
+                )
 
-@contextmanager
-def blamed(context: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise type(error)(f"{context}: {error}") from None
+
+def _text_and_number(left: Value, right: Value) -> bool:
+    return {left.kind, right.kind} in ({"text", "integer"}, {"text", "number"})
 
 
 def same_id(left: Value, right: Value) -> Column:
-    """Ids of different types are compared as text, whole numbers being written without a fraction."""
-    if left.kind == right.kind != "text" or {left.kind, right.kind} == {"integer", "number"}:
-        return left.column == right.column
-    return id_text(left) == id_text(right)
-
-
-def id_text(value: Value) -> Column:
-    whole = value.kind == "number"
-    return value.dialect.text(sa.cast(value.column, sa.Numeric(38, 0)) if whole else value.column)
+    """Text is compared with a number by its digits, so that no engine casts one of them in its own way."""
+    if _text_and_number(left, right):
+        return left.digits() == right.digits()
+    return left.column == right.column if left.kind == right.kind != "text" else left.text() == right.text()

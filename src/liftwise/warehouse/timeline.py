@@ -18,6 +18,7 @@ from liftwise.warehouse.clock import DAY
 from liftwise.warehouse.connection import Query
 from liftwise.warehouse.dialects import Column
 from liftwise.warehouse.events import by_stream
+from liftwise.warehouse.moments import as_floats
 from liftwise.warehouse.units import UnitTable
 
 
@@ -56,7 +57,7 @@ def read_activity(units: UnitTable, outcomes: Sequence[Outcome]) -> dict[str, Ac
             sums += [sa.func.sum(now - was), sa.func.sum(today)]
     keys = [c.phase, c.arm, c.entry_day, c.day]
     rows = units.survey.warehouse.rows(sa.select(*keys, *sums).group_by(*keys), "The effect over time")
-    data = np.array([tuple(row) for row in rows], dtype=float).reshape(-1, len(keys) + len(sums))
+    data = as_floats(rows, len(keys) + len(sums))
     found = {}
     for outcome, (start, width, pairs) in zip(outcomes, layouts, strict=True):
         both = np.zeros((2, len(data), width, width))
@@ -99,7 +100,10 @@ def _running(units: UnitTable, totals: list[Total]) -> Query:
         daily[f"history{index}"] = sa.func.coalesce(sa.func.sum(c[f"history{index}"]), 0)
     days = sa.select(*keys, *(value.label(name) for name, value in daily.items())).group_by(*keys).subquery("days")
     window = {"partition_by": days.c.unit, "order_by": days.c.day, "rows": (None, 0)}
-    return sa.select(days, *(sa.func.sum(days.c[name]).over(**window).label(f"now_{name}") for name in daily))  # type: ignore[arg-type]
+    running = [sa.func.sum(days.c[name]).over(**window).label(f"now_{name}") for name in daily]  # type: ignore[arg-type]
+    c, multipliable = sa.select(days, *running).subquery("so_far").c, survey.warehouse.dialect.multipliable
+    figures = [multipliable(each).label(each.name) for each in list(c)[len(keys) :]]
+    return survey.warehouse.dialect.computed_once(sa.select(*list(c)[: len(keys)], *figures))
 
 
 def _state(units: UnitTable, outcome: Outcome, totals: list[Total], c: Any, moment: str) -> list[Column]:

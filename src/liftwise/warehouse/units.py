@@ -12,12 +12,12 @@ from liftwise.warehouse.assignment import Assignment, Scope, read_assignment, ro
 from liftwise.warehouse.census import Census, take_census
 from liftwise.warehouse.connection import Query, Warehouse
 from liftwise.warehouse.dialects import Column
-from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.errors import DataError, Unavailable
 from liftwise.warehouse.events import Events, Stream, by_stream
 from liftwise.warehouse.ladders import column_ladders
 from liftwise.warehouse.names import alias
 from liftwise.warehouse.segments import Levels, find_levels
-from liftwise.warehouse.sources import Sources, id_text
+from liftwise.warehouse.sources import Sources
 from liftwise.warehouse.values import Value
 
 ADDITIVE = ("sum", "count", "count_distinct")
@@ -33,6 +33,8 @@ def broken_totals(sources: Sources, *, by_reading: bool) -> dict[Total, str]:
                 query = _trial(sources, step)
                 if by_reading:
                     sources.warehouse.rows(query, f"Find what fails in {step.name}")
+        except Unavailable:
+            raise
         except DataError as error:
             broken[total] = str(error)
     return broken
@@ -234,8 +236,8 @@ class UnitTable:
         if survey.plan.experiment.cluster:
             key = self.attribute(survey.plan.experiment.cluster)
         elif survey.assignment.id_kind:
-            key = id_text(Value(self.table.c.unit, survey.assignment.id_kind, dialect))
+            key = Value(self.table.c.unit, survey.assignment.id_kind, dialect).text()
         else:
             content = [column.nulls_last() for column in self.table.c if column.name != "unit"]
             key = dialect.text(sa.func.row_number().over(order_by=content))
-        return dialect.hash(sa.func.concat(salt, ":", key))
+        return dialect.hash(salt, key)

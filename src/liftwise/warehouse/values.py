@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from liftwise.warehouse.clock import DAY
 from liftwise.warehouse.dialects import Column, Dialect, Kind
+from liftwise.warehouse.errors import DataError
 
 _QUOTED_OR_END = re.compile(r"""('(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?\*/)|;(?=(?:\s|;|--[^\n]*+)*+\Z)""", re.S)
 
@@ -28,6 +29,8 @@ class Value:
     column: Column
     kind: Kind
     dialect: Dialect
+    not_a_number: str | None = None
+    """Of a file's column of words: says where the first of them is."""
 
     @property
     def is_label(self) -> bool:
@@ -40,6 +43,8 @@ class Value:
     def number(self) -> Column:
         """A double, with NaN as null. Times are days since 1970."""
         double = self.dialect.double
+        if self.not_a_number:
+            raise DataError(self.not_a_number)
         if self.kind == "boolean":
             return double(sa.case((self.column, 1), (sa.not_(self.column), 0)))
         if self.is_time:
@@ -50,7 +55,27 @@ class Value:
         return self.dialect.without_nan(double(column))
 
     def text(self) -> Column:
-        return self.dialect.text(self.column)
+        """Engines write a double each in their own way (1, 1.0, 1.0E0), so the usual ones are spelt out."""
+        dialect, text = self.dialect, self.dialect.text
+        if self.kind != "number":
+            return text(self.column)
+        number, decimal = dialect.double(self.column), dialect.decimal(self.column)
+        whole = (sa.func.abs(number) < dialect.double(9e18)) & (self.column == sa.func.floor(self.column))
+        short = sa.case((dialect.double(decimal) == number, text(sa.func.regexp_replace(text(decimal), "0+$", ""))))
+        return sa.case(
+            (whole, text(sa.cast(self.column, sa.BigInteger))),
+            (sa.func.abs(number) < 1_000_000, sa.func.coalesce(short, text(self.column))),
+            (self.number().is_not(None), text(self.column)),
+        )
+
+    def id(self) -> Column:
+        """In a form that every engine can compare, order and hand over."""
+        return self.text() if self.kind == "text" else self.column
+
+    def digits(self) -> Column:
+        """An id without what a number would not keep: spaces, leading zeros and a closing `.0`."""
+        text = sa.func.regexp_replace(sa.func.nullif(sa.func.trim(self.text()), ""), "[.]0+$", "")
+        return sa.func.regexp_replace(text, "^0+", "")
 
     def truth(self) -> Column:
         """Neither null, zero nor false."""

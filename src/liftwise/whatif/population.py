@@ -19,7 +19,6 @@ from liftwise.stats.causal.learners import fingerprint
 from liftwise.stats.contrast import Floats, Unestimable
 from liftwise.warehouse.errors import DataError
 from liftwise.warehouse.names import find_column
-from liftwise.warehouse.sources import id_text
 from liftwise.warehouse.tables import read_table
 from liftwise.whatif.means import PARTLY_UNCOVERED, UNCOVERED, Mean, parts_of, require_mean, weights_text
 
@@ -70,7 +69,7 @@ def _read(fitter: Fitter, name: str) -> pd.DataFrame:
         ((rows, units),) = relation.warehouse.rows(counts.select_from(relation.table), f"Count {name}")
         if rows > units:
             raise DataError(f"'{name}' has {rows:,} rows for {units:,} ids. Give it one row a unit.")
-        lot = relation.warehouse.dialect.hash(sa.func.concat("population:", id_text(unit)))
+        lot = relation.warehouse.dialect.hash("population", unit.text())
         drawn = lot < int(2**32 * most / rows) if rows > most else None
     frame = read_table(relation, values, drawn).sort_values(list(values))
     if len(frame) < FEWEST_UNITS:

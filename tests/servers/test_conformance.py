@@ -1,0 +1,67 @@
+"""PostgreSQL and Trino give DuckDB's answers. DuckDB's are checked against pandas in test_unit_table.py."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.conformance import EXPERIMENTS, answers, differences, tables
+from tests.warehouses import REVENUE, SERVERS, Shop, effect, exposures, on_every_engine, orders
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    return Shop(tmp_path_factory.mktemp("duckdb")).load(**tables())
+
+
+@pytest.fixture(scope="module", params=SERVERS)
+def server(tmp_path_factory, request):
+    return Shop(tmp_path_factory.mktemp(request.param), request.param).load(**tables())
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_the_whole_readout_agrees(server, reference, name):
+    assert not differences(answers(server, EXPERIMENTS[name]), answers(reference, EXPERIMENTS[name]))
+
+
+def test_the_unit_table_agrees(server, reference):
+    keys = {"segments": ["platform", "users.joined"], "covariates": ["users.age", "users.is_bot"]}
+    found, expected = (shop.define(**keys).units("test") for shop in (server, reference))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("engine", SERVERS)
+@pytest.mark.parametrize("shape", ["50 metrics", "60 covariates"])
+def test_more_sums_than_a_statement_has_columns(tmp_path, engine, shape):
+    random = np.random.default_rng(5)
+    features = pd.DataFrame(random.normal(size=(400, 60))).add_prefix("x")
+    seen = exposures([(i, "ab"[i % 2], "2026-01-20") for i in range(400)]).join(features)
+    days = pd.Timestamp("2026-01-01") + pd.to_timedelta(random.integers(0, 40 * 24, 8000), "h")
+    bought = orders(zip(random.integers(0, 400, 8000), days, random.uniform(0, 100, 8000), strict=True))
+    metrics = {
+        f"m{k}": REVENUE
+        | {"where": f"cast(floor(amount * 1000) as integer) % 51 in ({k}, 50)", "window": f"{100 + k}h"}
+        for k in range(50)
+    }
+    keys = {"secondary": list(metrics)} if shape == "50 metrics" else {"covariates": list(features)}
+    found, expected = (
+        Shop(tmp_path / name, name).load(exposures=seen, orders=bought).define(metrics=metrics, **keys).run("test")
+        for name in (engine, "duckdb")
+    )
+    assert not found.result.errors
+    pd.testing.assert_frame_equal(found.effects, expected.effects, rtol=1e-9)
+
+
+@pytest.mark.parametrize("extreme", [1e-200, 1e200])
+@on_every_engine
+def test_numbers_too_small_or_large_to_cube_spoil_no_other_metric(warehouse, extreme):
+    seen = exposures([(i, "ab"[i % 2], "2026-01-05") for i in range(8)])
+    bought = orders([(i, "2026-01-06", float(i), extreme if i == 3 else 1.0) for i in range(8)], "odd")
+    project = warehouse.load(exposures=seen, orders=bought).define(
+        metrics={"odd": REVENUE | {"expr": "odd"}}, primary=["revenue", "odd"]
+    )
+    readout = project.run("test", as_of="2026-02-01")
+    assert effect(readout, metric="revenue").estimate == pytest.approx(1)
+    if extreme < 1:
+        assert effect(readout, metric="odd").estimate == pytest.approx(-0.25)
+    else:
+        assert "too large" in effect(readout, metric="odd").reason
