@@ -55,7 +55,7 @@ def test_the_known_answer_is_right_on_every_engine_that_is_run(warehouse):
     ("method", "wrong", "named"),
     [
         ("micros", lambda self, stamp: sa.func.epoch_ms(stamp) * 1000, "an instant came out as"),
-        ("double", lambda self, value: sa.cast(value, sa.REAL), "a sum past 32 bits came out as"),
+        ("without_nan", lambda self, number: number, "NaN as empty came out as nan"),
         ("md5", lambda self, text: sa.func.no_such_digest(text), "that query failed.*no_such_digest"),
     ],
 )

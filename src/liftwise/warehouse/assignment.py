@@ -94,7 +94,7 @@ class Scope:
         self.relation = self._joined(base, wanted)
 
     def _joined(self, base: Relation, wanted: dict[str, dict[str, Value]]) -> Relation:
-        e, warehouse = self.experiment, base.warehouse
+        e = self.experiment
         joined, columns, kinds = base.table, list[Column](base.table.c), dict(base.kinds)
         for index, (source, values) in enumerate(wanted.items()):
             link, relation = link_of(e, source), self.sources[source]

@@ -1,0 +1,101 @@
+"""Odd definitions on odd tables: `run` never shows a traceback or a NaN, and every gap has a reason.
+
+LIFTWISE_TEST_SEEDS=500 tries more.
+"""
+
+import json
+import os
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+SEEDS = range(int(os.environ.get("LIFTWISE_TEST_SEEDS", "30")))
+
+
+class Odd:
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+
+    def one(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def some(self, chance, **keys):
+        return {key: value for key, value in keys.items() if self.random.random() < chance}
+
+    def holed(self, values):
+        return pd.Series(values).mask(self.random.random(len(values)) < self.one(0, 0, 0, 0, 0, 0.1, 0.1, 0.9))
+
+    def numbers(self, n):
+        usual = self.random.normal(size=n)
+        one_off = np.where(np.arange(n) == 0, self.one(np.inf, 1e12, 1e200), usual)
+        kinds = usual, usual > 0, usual.round(), 0 * usual, usual + 1e9, usual * 1e-160, -np.exp(3 * usual), one_off
+        return self.holed(self.one(usual, *kinds))
+
+    def labels(self, n):
+        levels = self.one(["x"], ["x", "y"], ["", "0", "é'<", "(other)"], [f"l{i}" for i in range(40)])
+        return self.holed(self.random.choice(levels, n))
+
+    def times(self, n):
+        hours = self.random.integers(*self.one((0, 480), (-300, 900), (30, 31)), n)
+        stamps = pd.Timestamp("2026-03-01") + pd.to_timedelta(hours, "h")
+        return self.holed(self.one(stamps, stamps, stamps.date))
+
+    def tables(self):
+        n, arms = self.one(2, 5, 40, 150, 150), self.one(["a", "b"], ["a", "b", "c"], ["a"] * 9 + ["b"])
+        ids = self.one(np.arange(n), np.arange(n), self.random.integers(0, n, n))
+        seen = {"id": self.holed(ids), "arm": np.resize(arms, n), "seen_at": self.times(n), "kind": self.labels(n)}
+        seen |= {name: self.numbers(n) for name in "xyz"}
+        m = self.one(1, 30, 600, 600)
+        events = {"id": self.random.integers(0, n + 1, m), "made_at": self.times(m), "amount": self.numbers(m)}
+        return pd.DataFrame(seen), pd.DataFrame(events)
+
+    def metric(self):
+        agg = self.one("sum", "sum", "count", "count_distinct", "any", "mean", "min", "max", "quantile")
+        keys = self.some(0.25, window=self.one("1d", ["2d", "9d"], "400d"), where=self.one("amount > 0", "false"))
+        keys |= {"q": self.one(0.5, 0.999)} if agg == "quantile" else self.some(0.3 * (agg != "any"), cap=0.9)
+        return {"source": "events", "agg": agg, "expr": self.one("amount", "amount", "1 / amount")} | keys
+
+    def experiment(self, suffix):
+        sources = {
+            "seen": {"file": f"seen.{suffix}", "unit": "id", "time": "seen_at"},
+            "events": {"file": f"events.{suffix}", "unit": "id", "time": "made_at"},
+        }
+        metrics = {"m": self.metric(), "k": self.metric(), "n": {"source": "events", "agg": "count"}}
+        metrics |= self.some(0.2, k={"numerator": "n", "denominator": "y"})
+        keys = {"assignment": "seen", "sources": sources, "metrics": metrics, "start": "2026-03-01"}
+        keys |= {"primary": self.one(["m"], ["y"], ["m", "y"]), "learner": "linear"}
+        keys |= self.some(0.4, end="2026-03-14", segments=self.one(["kind"], ["x", "kind"]), guardrails={"k": "1%"})
+        keys |= self.some(0.4, covariates=self.one(["x"], ["x", "kind"], ["n"]), mde="5%")
+        keys |= self.some(0.12, cluster="kind", cate=True, pre_period="0d", exclude={"low": "x < 0"}, peeking="none")
+        arms, halves = {"variant": "arm", "control": "a"}, {"a": 1, "b": 1}
+        return keys | self.one(
+            arms,
+            arms,
+            arms | {"split": halves, "ramps": {"2026-03-05": self.one({"a": 1, "b": 9}, {"a": 0, "b": 1})}},
+            arms | {"trigger": {"source": "events"}},
+            arms | {"treatment": "z"},
+            arms | {"design": "observational", "covariates": ["x"], "estimand": self.one("ate", "att", "overlap")},
+            {"adoption": {"source": "events", "within": "2d"}, "covariates": ["x"]},
+            {"treatment": "z", "covariates": ["kind"]} | self.some(0.5, instruments=["x"]),
+        )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_run_gives_numbers_or_reasons(seed, cli, write, tmp_path):
+    odd = Odd(seed)
+    suffix = odd.one("csv", "parquet", "parquet")
+    for name, table in zip(("seen", "events"), odd.tables(), strict=True):
+        write(f"{name}.{suffix}", table)
+    write("experiments/odd.yaml", json.dumps(odd.experiment(suffix)))
+    call = cli("run", "--json", "--as-of", odd.one("2026-03-08", "2026-05-01"))
+    assert bool(call.status) == ("error: " in call.err)
+    page = tmp_path / "reports/site/odd.html"
+    shown = re.sub(r"<pre.*?</pre>", "", page.read_text(), flags=re.S) if page.exists() else ""
+    assert not re.search(r"(?i)\b(nan|inf)\b", call.out + shown)
+    for effect in (effect for found in call.json for effect in found["effects"]):
+        if None in (effect["estimate"], effect["ci_low"], effect["ci_high"], effect["lift"]):
+            assert effect["reason"]
+        if effect["p_value"] is not None:
+            assert 0 <= effect["p_value"] <= 1
