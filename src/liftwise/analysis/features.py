@@ -49,7 +49,7 @@ class Features:
     @cached_property
     def adjusters(self) -> Floats:
         """Those as numbers: common levels as indicators, and an empty cell as zero with an indicator."""
-        columns = [np.zeros((len(self.frame), 0))]
+        columns: list[Any] = [np.zeros((len(self.frame), 0))]
         for _, values in self.frame[self.before_entry].items():
             if isinstance(values.dtype, pd.CategoricalDtype):
                 columns += [(values == level).to_numpy(float) for level in values.value_counts().index[:MAX_LEVELS]]

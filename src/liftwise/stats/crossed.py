@@ -31,7 +31,7 @@ def crossed_contrast(
     if len(sizes) < 2:
         raise Unestimable("All units are in one cluster, so there is no interval. Add clusters, or remove 'cluster'.")
     totals = np.array([np.bincount(member, influence * (arm == each), len(sizes)) for each in (0, variant)])
-    totals /= np.sqrt(1 - sizes / sizes.sum())
+    totals = totals / np.sqrt(1 - sizes / sizes.sum())
     df = max(sizes.sum() ** 2 / (sizes @ sizes) - 1, 1.0)
     clustered = Contrast.between(np.zeros(2), totals @ totals.T, df)
     return replace(
