@@ -84,11 +84,10 @@ def dream(folder):
         linear = sm.OLS(data[target][past.index], sm.add_constant(past)).fit().tvalues.abs()
         for each in liftwise.drivers(data, target, "Time", "trajectory").itertuples():
             rows.append(((each.feature, target) in true, -each.p_value, each.chi, linear[each.feature], each.selected))
-    table = pd.DataFrame(rows, columns=["true", "p_value", "chi", "linear VAR(1)", "selected"])
-    print({name: round(roc_auc_score(table.true, table[name]), 3) for name in table.columns[1:4]})
-    print(
-        f"{table.selected.sum()} edges selected, {(table.selected & table.true).sum()} of them among {len(true)} true"
-    )
+        table = pd.DataFrame(rows, columns=["true", "p_value", "chi", "linear VAR(1)", "selected"])
+        areas = {name: round(roc_auc_score(table.true, table[name]), 3) for name in table.columns[1:4]}
+        counts = f"{table.true.sum()} true, {table.selected.sum()} selected, {(table.selected & table.true).sum()} both"
+        print(f"Edges into G1 to {target}: {counts}; AUROC {areas}", flush=True)
 
 
 def speed(_, timed=3):
