@@ -12,6 +12,7 @@ from liftwise.definitions.documents import expand_environment, validate
 from liftwise.definitions.errors import DefinitionError
 from liftwise.definitions.models import Shared
 from liftwise.definitions.plan import Plan, make_plan
+from liftwise.definitions.reports import report_problems
 from liftwise.faults import NotStored
 from liftwise.warehouse.errors import DataError
 
@@ -176,7 +177,7 @@ class Project:
                 problems += self._warehouse_problems(plan) if connect else []
             except DefinitionError as error:
                 problems += str(error).splitlines()
-        return list(dict.fromkeys(problems))
+        return list(dict.fromkeys(problems + ([] if names else report_problems(catalog))))
 
     def _warehouse_problems(self, plan: Plan) -> list[str]:
         from liftwise.analysis.inspect import problems_of

@@ -130,3 +130,15 @@ def read_report(catalog: Catalog, name: str) -> Report:
         raise DefinitionError(f"There is no report '{name}' in {catalog.root / 'reports'}. {suggest(name, files)}")
     document = {"timezone": catalog.settings.timezone} | read_document(files[name], catalog.root)
     return validate(Report, document, f"{files[name].relative_to(catalog.root)}:1")
+
+
+def report_problems(catalog: Catalog) -> list[str]:
+    problems = []
+    for name, path in report_files(catalog).items():
+        try:
+            for missing in (each for each in read_report(catalog, name).experiments if each not in catalog.experiments):
+                advice = suggest(missing, catalog.experiments)
+                problems.append(f"{path.relative_to(catalog.root)}: there is no experiment '{missing}'. {advice}")
+        except DefinitionError as error:
+            problems += str(error).splitlines()
+    return problems

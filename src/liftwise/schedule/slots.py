@@ -10,7 +10,7 @@ from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.errors import DefinitionError
 from liftwise.definitions.reports import Report, read_report
 from liftwise.project import Project
-from liftwise.publishing import publish_index
+from liftwise.publishing import publish_experiments, publish_index
 from liftwise.reports.site import Links
 from liftwise.results.digest import Digest, Edition
 from liftwise.schedule.building import Build
@@ -46,6 +46,7 @@ def take_turn(project: Project, name: str, now: When = None) -> Turn:
         if not built or built[0].as_of < slot:
             digest, page = Build(project, name, report, slot, scheduled=True, reuse=True).finish(list(targets))
             built.insert(0, Edition(name, slot, scheduled=True))
+        publish_experiments(project.pages, database, set())
         publish_index(project.pages, database)
         return Turn(slot, False, digest, page, list(_send_owed(project, report, built[:2], targets)))
 

@@ -1,0 +1,171 @@
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.config import main as alembic
+from alembic.script import ScriptDirectory
+
+import liftwise
+from liftwise import Project
+from liftwise.faults import NotStored
+from liftwise.schedule import take_turn
+from liftwise.store.codec import encode
+from liftwise.store.database import MIGRATIONS, REVISIONS
+from liftwise.store.digests import Digests
+from tests.store.scenarios import StoreScenarios, assert_whole
+from tests.store.support import (
+    AFTER,
+    MONDAY,
+    NEXT_MONDAY,
+    event_project,
+    file_project,
+    finish,
+    leaves,
+    put,
+    start,
+    tables,
+)
+from tests.warehouses import Shop
+
+HERE = Path(__file__).parent
+
+
+class TestSqlite(StoreScenarios):
+    @pytest.fixture
+    def store(self):
+        return "sqlite:///deep/100% new/runs.db"
+
+
+def test_a_full_disk_leaves_all_whole_and_the_next_call_finishes(tmp_path):
+    """Writes fail past a size of file: first the journal's, then a page's, then the database's."""
+    project = file_project(tmp_path, ["one", "two"])
+    take_turn(project, "weekly", MONDAY)
+    before = assert_whole(project)
+    for room in (0, 6_000, project.database.file.stat().st_size):
+        assert finish(start(tmp_path, "schedule", "--now", NEXT_MONDAY, room=room)) == [1]
+        before = assert_whole(project, *before)
+        assert not list(project.site.rglob("*.partial"))
+    assert len(take_turn(project, "weekly", NEXT_MONDAY).digest.entries) == 2
+    assert len(assert_whole(project, *before)[0]) == 4
+
+
+def test_alembic_upgrades_by_hand_with_the_roots_ini(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in (["upgrade", "head"], ["check"]):
+        alembic(["-c", str(HERE.parents[1] / "alembic.ini"), *command])
+    with closing(sqlite3.connect(tmp_path / ".liftwise/runs.db")) as store:
+        assert store.execute("select * from alembic_version").fetchall() == [(REVISIONS[-1],)]
+    assert [each.revision for each in ScriptDirectory(MIGRATIONS).walk_revisions()] == REVISIONS[::-1]
+
+
+def test_the_first_format_opens_whole(tmp_path):
+    """Every value that was stored comes back. Fields may be added to the records, but none may go."""
+    shutil.copyfile(HERE / "first_format.db", tmp_path / "runs.db")
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as store:
+        stored = store.execute("select run, result, evidence from runs").fetchall()
+        (digest,) = store.execute("select digest from digests").fetchone()
+    put(tmp_path, "liftwise.yaml", {"store": "sqlite:///runs.db", "warehouse": "duckdb:///gone.duckdb"})
+    project = Project(tmp_path)
+    assert len(stored) == 4
+    for run, *documents in stored:
+        readout = project.load(run)
+        for text, record in zip(documents, (readout.result, readout.evidence), strict=True):
+            # The bytes that zlib writes may differ; the reanalysis below reads the arrays.
+            kept = {key: leaf for key, leaf in leaves(json.loads(text)).items() if not key.endswith("/doubles")}
+            assert kept.items() <= leaves(json.loads(encode(record))).items()
+        assert run in readout.to_html() and project.diff(run, run).reasons == ("The estimates are the same.",)
+        assert list(project.reanalyze(run).effects.estimate) == pytest.approx(
+            list(readout.effects.estimate), nan_ok=True
+        )
+    digests = Digests(project.database)
+    assert leaves(json.loads(digest)).items() <= leaves(json.loads(encode(digests.load(*digests.editions())))).items()
+
+
+def test_a_stored_run_renders_again_with_no_warehouse_or_definitions(tmp_path, cli):
+    project = event_project(tmp_path, secondary=["median", "value"], segments=["platform"])
+    readout = project.run("test", AFTER)
+    (tmp_path / "shop.duckdb").unlink()
+    shutil.rmtree(tmp_path / "experiments")
+    assert project.load("test").result == readout.result
+    call = cli("show", readout.result.run[:6], "--out", "again.html", "--json")
+    assert call.json == [json.loads(readout.to_json())]
+    assert (tmp_path / "again.html").read_text() == readout.to_html()
+    assert [line["run"] for line in cli("history", "test", "--json").json] == [readout.result.run]
+    assert "20 Jan 2026" in cli("history", "test").out
+
+
+def test_the_store_holds_no_units_id(tmp_path):
+    named = {name: table.assign(user_id="person-" + table.user_id.astype(str)) for name, table in tables().items()}
+    project = Shop(tmp_path).load(**named).define(segments=["platform"], covariates=["users.age"])
+    project.run("test", AFTER)
+    stored = project.database.file.read_bytes()
+    assert b"exposures" in stored and b"person-" not in stored
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        "sqlite:///units.csv",
+        "sqlite:///units.csv/runs.db",
+        "duckdb:///runs.duckdb",
+        "hunter2",
+        "postgresql://me:pass@hunter2@127.0.0.1/db",
+        "postgresql://me:hunter2@/db?host={root}",
+        "${{LIFTWISE_NO_SUCH_VARIABLE}}",
+    ],
+)
+def test_a_store_that_fails_costs_neither_the_readout_nor_a_secret(tmp_path, cli, store):
+    project = file_project(tmp_path, store=store.format(root=tmp_path))
+    data = (tmp_path / "units.csv").read_bytes()
+    call = cli("run", "--json")
+    assert call.status == 1 and "not stored" in call.err and call.json[0]["effects"]
+    assert "hunter2" not in call.out + call.err + (project.site / "test.html").read_text()
+    with pytest.warns(NotStored):
+        assert project.run("test").result.effects
+    assert (tmp_path / "units.csv").read_bytes() == data
+
+
+def test_asking_for_what_is_not_stored_says_so_and_makes_no_store(tmp_path, cli):
+    file_project(tmp_path)
+    assert (cli("history", "test").status, cli("history", "tset").status, cli("reanalyze", "test").status) == (0, 2, 2)
+    assert not (tmp_path / ".liftwise").exists()
+    cli("run")
+    assert "Did you mean 'test'" in cli("show", "tets").err and "first run" in cli("diff", "test").err
+
+
+def test_a_damaged_run_is_named(tmp_path, cli):
+    project = file_project(tmp_path)
+    run = project.run("test").result.run
+    with closing(sqlite3.connect(project.database.file)) as store, store:
+        store.execute("update runs set result = substr(result, 1, 50)")
+    call = cli("show", "test")
+    assert call.status == 1 and f"Run {run} cannot be read" in call.err
+
+
+def test_analyze_stores_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    liftwise.analyze(tables()["users"].dropna(), variant="country", control="DE", primary=["age"])
+    assert not list(tmp_path.iterdir())
+
+
+def test_moving_the_end_after_a_stored_run_leaves_only_the_sequence(tmp_path):
+    project = event_project(tmp_path, users=300)
+
+    def is_fixed(readout):
+        return readout.result.metrics["revenue"].final
+
+    assert is_fixed(project.run("test", AFTER))
+    assert not is_fixed(project.reanalyze("test", end="2026-01-10"))
+    assert is_fixed(project.run("test", AFTER)), "an exploratory look does not count against the official one"
+    assert not is_fixed(project.run("test", AFTER, end="2026-01-16"))
+    assert not is_fixed(project.reanalyze("test", alpha=0.1))
+    assert not is_fixed(project.run("test", AFTER)), "moving it back does not undo the look"
+
+
+def test_a_relaunch_under_the_same_name_keeps_its_fixed_test(tmp_path):
+    project = event_project(tmp_path, users=300)
+    project.run("test", "2026-01-04", end="2026-01-05")
+    assert project.run("test", AFTER, start="2026-01-06").result.metrics["revenue"].final
