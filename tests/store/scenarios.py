@@ -4,7 +4,6 @@ import random
 import time
 from datetime import UTC, datetime, timedelta
 
-import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -82,9 +81,8 @@ class StoreScenarios:
             assert held and take_turn(project, "weekly", MONDAY).busy
         assert take_turn(project, "weekly", MONDAY).digest
 
-    @pytest.mark.parametrize("weeks", [6])
-    def test_after_kill_9_at_random_moments_the_next_call_finishes(self, tmp_path, store, weeks):
-        moments, killed, before = random.Random(0), 0, ()
+    def test_after_kill_9_at_random_moments_the_next_call_finishes(self, tmp_path, store):
+        moments, weeks, killed, before = random.Random(0), 6, 0, ()
         with hook() as server:
             (tmp_path / "trial").mkdir()
             file_project(tmp_path / "trial", ["one", "two"])

@@ -90,7 +90,10 @@ def assert_same(one, other, but=()):
     """Two results, in every number and word."""
     ignored = ("run", "sql", "reanalysis", *but)
     first, second = ({k: v for k, v in asdict(result).items() if k not in ignored} for result in (one, other))
-    assert leaves(first) == pytest.approx(leaves(second), rel=1e-7, abs=1e-10)
+    near = {k: pytest.approx(v, rel=1e-7, abs=1e-10) if isinstance(v, float) else v for k, v in leaves(second).items()}
+    found = leaves(first)
+    wrong = {k: (found.get(k), near.get(k)) for k in found | near if found.get(k, "absent") != near.get(k, "absent")}
+    assert not wrong, wrong
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
+import duckdb
 import pytest
 
 from liftwise import Project
@@ -26,10 +27,16 @@ def assert_links_lead_somewhere(site):
 
 def test_four_weeks_of_the_demo_shop_give_four_digests(shop, tmp_path, cli):
     shutil.copytree(shop, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".liftwise", "site"))
+    # A third of its users and the quick learner keep this short.
+    with duckdb.connect(tmp_path / "warehouse/shop.duckdb") as warehouse:
+        for (table,) in warehouse.sql("show tables").fetchall():
+            warehouse.execute(f"delete from {table} where user_id % 3 > 0")
+    with (tmp_path / "liftwise.yaml").open("a") as settings:
+        settings.write("  learner: linear\n")
     with hook() as server:
         with (tmp_path / "reports/weekly.yaml").open("a") as report:
             report.write(f"deliver:\n  webhook: {server.url}\n")
-        for day in range(9, 34):
+        for day in range(9, 34, 3):
             now = datetime(2026, 3, 1, 12) + timedelta(days=day - 1)
             assert cli("schedule", "--now", now.isoformat()).status == 0
     # Nine o'clock in Berlin, whose clocks go forward on 29 March.

@@ -26,8 +26,12 @@ class NeedsQuery(Exception):
 
 def changed_keys(before: dict[str, Any], after: dict[str, Any]) -> dict[str, str]:
     """By dotted key: the key of the experiment, or of a metric, that it belongs to."""
-    keys = (change.key for change in changes_between(before, after))
-    return {key: key.rpartition(".")[2] if key.startswith("metrics.") else key.partition(".")[0] for key in keys}
+    kinds = {}
+    # Sources and metrics come last: most often they only follow from another change.
+    for change in sorted(changes_between(before, after), key=lambda each: each.key.startswith(("sources.", "metrics."))):
+        within_metric = change.key.startswith("metrics.") and not isinstance(change.before or change.after, dict)
+        kinds[change.key] = change.key.split(".")[-1 if within_metric else 0]
+    return kinds
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,6 @@ class Reuse:
 
     def _check(self) -> None:
         old, new = self.old.experiment, self.new.experiment
-        allowed = WORDING | JUDGING | (set() if self._is_modelled else FROM_MOMENTS)
-        for key, kind in changed_keys(self.old.definition(), self.new.definition()).items():
-            if kind not in allowed and not (kind == "method" and self.new.method == self.old.method):
-                raise NeedsQuery(f"'{key}' changed")
         for kind, before, after in (
             ("metric", [each.name for each in self.old.outcomes], [each.name for each in self.new.outcomes]),
             ("segment", old.segments, new.segments),
@@ -77,6 +77,10 @@ class Reuse:
         ):
             for name in (name for name in after if name not in before):
                 raise NeedsQuery(f"the {kind} '{name}' was not measured")
+        allowed = WORDING | JUDGING | (set() if self._is_modelled else FROM_MOMENTS)
+        for key, kind in changed_keys(self.old.definition(), self.new.definition()).items():
+            if kind not in allowed and not (kind == "method" and self.new.method == self.old.method):
+                raise NeedsQuery(f"'{key}' changed")
         if new.cate and new.cate != old.cate:
             raise NeedsQuery("'cate' needs a new model")
         if old.control and not new.control:

@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from liftwise.definitions.catalog import Catalog, named_files
-from liftwise.definitions.documents import read_document, validate
+from liftwise.definitions.documents import overlay, read_document, validate
 from liftwise.definitions.errors import DefinitionError, WrongKey, suggest
 from liftwise.definitions.models import Keys
 from liftwise.definitions.values import Label, Names, Zone
@@ -128,7 +128,7 @@ def read_report(catalog: Catalog, name: str) -> Report:
     files = report_files(catalog)
     if name not in files:
         raise DefinitionError(f"There is no report '{name}' in {catalog.root / 'reports'}. {suggest(name, files)}")
-    document = {"timezone": catalog.settings.timezone} | read_document(files[name], catalog.root)
+    document = overlay({"timezone": catalog.settings.timezone}, read_document(files[name], catalog.root))
     return validate(Report, document, f"{files[name].relative_to(catalog.root)}:1")
 
 

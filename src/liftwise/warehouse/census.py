@@ -182,7 +182,7 @@ def _refuse_empty(sources: Sources, counts: list[Count]) -> None:
     reasons: Counter[str] = Counter()
     for count in counts:
         reasons[reason_left_out(list(e.exclude), count.left_out or 0)] += count.units
-    raise DataError(f"Every unit was left out ({', '.join(f'{why}: {n:,}' for why, n in reasons.items())}).")
+    raise NoUnits(f"Every unit was left out ({', '.join(f'{why}: {n:,}' for why, n in reasons.items())}).")
 
 
 def reason_left_out(exclusions: list[str], left_out: int) -> str:

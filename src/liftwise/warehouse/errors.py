@@ -11,7 +11,7 @@ class QueryError(DataError):
 
 
 class NoUnits(DataError):
-    """The assignment has no rows in the dates read."""
+    """No unit has entered in the dates read."""
 
 
 class Unavailable(DataError):
