@@ -33,7 +33,8 @@ def publish_experiments(site: Site, database: Database, names: set[str]) -> None
             history = runs.history(latest.experiment)
             for run in history:
                 if not site.has(run_page(run.run)):
-                    site.write_run(runs.result(run.run))
+                    with suppress(StoreError):  # One damaged run of long ago must not stop every report.
+                        site.write_run(runs.result(run.run))
             site.write_experiment(runs.result(latest.run), history)
     site.sweep()
 

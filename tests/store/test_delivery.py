@@ -146,3 +146,12 @@ def test_a_password_goes_only_to_a_server_whose_certificate_is_trusted(tmp_path,
         assert b"hunter2" not in everything_written(tmp_path) + (untrusted.err + refused.err).encode()
         monkeypatch.setenv("PASSWORD", "hunter2%2F")
         assert cli("schedule", "--now", MONDAY).status == 0 and len(mail.messages) == 1
+
+
+def test_mail_leaves_the_machine_unencrypted_only_when_asked(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("liftwise.schedule.delivery._LOOPBACK", ())
+    with smtp() as mail:
+        file_project(tmp_path, [], deliver=email(f"smtp://{mail.address}"))
+        assert "offers no encryption" in cli("schedule", "--now", MONDAY).err and not mail.messages
+        edit(tmp_path, "reports/weekly.yaml", deliver=email(f"smtp+plain://{mail.address}"))
+        assert cli("schedule", "--now", MONDAY).status == 0 and len(mail.messages) == 1

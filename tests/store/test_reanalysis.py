@@ -19,6 +19,7 @@ KEYS = {
     "quantile": {"guardrails": {"median": "5%"}, "segments": ["platform"]},
     "wide": {"secondary": ["orders", "large", "small", "bought"]},
     "cate": {"secondary": ["orders"], "cate": True, "learner": "linear", "covariates": ["users.age"]},
+    "policy": {"secondary": ["orders"], "learner": "linear", "policies": {"all": "'b'"}, "covariates": ["users.age"]},
     "cohort": {"design": "observational", "learner": "linear", "secondary": ["orders", "large"]},
 }
 
@@ -59,6 +60,7 @@ def queried(project, **changes):
         ("cate", {"cate": False}, ()),
         ("cate", {"control": "b"}, ("responses", "methods")),
         ("cate", {"primary": ["orders"]}, ("responses", "methods", "courses")),
+        ("policy", {"alpha": 0.2}, ()),
         ("cohort", {"alpha": 0.2, "guardrails": {"large": "5%"}}, ()),
     ],
 )
@@ -81,6 +83,7 @@ def test_what_the_moments_answer_needs_no_warehouse_and_equals_a_fresh_query(sto
         ("quantile", {"metrics.revenue.cap": 0.9}, "metrics.revenue.cap"),
         ("quantile", {"pool": {"rest": ["b", "c"]}}, "quantile"),
         ("wide", {"secondary": ["orders", "small", "bought"]}, "adjusted the others"),
+        ("policy", {"primary": ["revenue", "orders"]}, "what-if"),
         ("cohort", {"method": "ipw"}, "method"),
         ("cohort", {"control": "b"}, "control"),
         ("cohort", {"primary": ["orders"], "secondary": ["revenue", "large"]}, "other metrics"),

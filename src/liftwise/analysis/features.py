@@ -31,7 +31,8 @@ class Features:
         """Declared columns and every metric's history. A cohort's entry time is a confounder too, since it
         sets how long a unit is followed."""
         plan, e = rows.units.survey.plan, rows.units.survey.plan.experiment
-        histories = rows.histories(tuple(rows.units.survey.totals))
+        # By name, so that the metrics' roles and order change no model.
+        histories = rows.histories(tuple(sorted(rows.units.survey.totals, key=lambda total: total.name)))
         columns: dict[str, Any] = {name: rows.attribute(name) for name in plan.features if name not in plan.histories}
         columns |= {name: values for name, values in histories.items() if not np.isinf(values).any()}
         if not plan.randomized and np.ptp(rows.entry_days) > 0:

@@ -28,7 +28,9 @@ def changed_keys(before: dict[str, Any], after: dict[str, Any]) -> dict[str, str
     """By dotted key: the key of the experiment, or of a metric, that it belongs to."""
     kinds = {}
     # Sources and metrics come last: most often they only follow from another change.
-    for change in sorted(changes_between(before, after), key=lambda each: each.key.startswith(("sources.", "metrics."))):
+    for change in sorted(
+        changes_between(before, after), key=lambda each: each.key.startswith(("sources.", "metrics."))
+    ):
         within_metric = change.key.startswith("metrics.") and not isinstance(change.before or change.after, dict)
         kinds[change.key] = change.key.split(".")[-1 if within_metric else 0]
     return kinds

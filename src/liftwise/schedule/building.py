@@ -124,7 +124,8 @@ class Build:
     def _run(self, plan: Plan) -> Result:
         readout = self.project.execute(plan)
         if readout.store_error:
-            self.project.publish(readout)
+            with suppress(OSError):  # A full disk must stop the slot, not pass for a broken experiment.
+                self.project.publish(readout)
             raise StoreError(readout.store_error)
         return readout.result
 

@@ -84,7 +84,8 @@ def _movement(result: Result, earlier: Result | None) -> Iterator[str]:
     if earlier is None:
         return
     units = sum(result.units.values()) - sum(earlier.units.values())
-    yield f"Since {wording.day(earlier.as_of)}: {units:+,} units. Then it stood at {wording.headline(earlier)}."
+    then = "It was invalid then" if earlier.verdict.status == "invalid" else f"Then, {wording.headline(earlier)}"
+    yield f"Since {wording.day(earlier.as_of)}: {units:+,} units. {then}."
     if keys := [
         key for key, kind in changed_keys(earlier.definition, result.definition).items() if kind not in WORDING
     ]:
