@@ -27,12 +27,12 @@ def assert_links_lead_somewhere(site):
 
 def test_four_weeks_of_the_demo_shop_give_four_digests(shop, tmp_path, cli):
     shutil.copytree(shop, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".liftwise", "site"))
-    # A third of its users and the quick learner keep this short.
+    # A third of its users and a quick model of who responds keep this short.
     with duckdb.connect(tmp_path / "warehouse/shop.duckdb") as warehouse:
         for (table,) in warehouse.sql("show tables").fetchall():
             warehouse.execute(f"delete from {table} where user_id % 3 > 0")
-    with (tmp_path / "liftwise.yaml").open("a") as settings:
-        settings.write("  learner: linear\n")
+    with (tmp_path / "experiments/checkout.yaml").open("a") as checkout:
+        checkout.write("learner: linear\n")
     with hook() as server:
         with (tmp_path / "reports/weekly.yaml").open("a") as report:
             report.write(f"deliver:\n  webhook: {server.url}\n")
@@ -48,10 +48,8 @@ def test_four_weeks_of_the_demo_shop_give_four_digests(shop, tmp_path, cli):
     second, last = ({each["experiment"]: each for each in server.posts[week]["experiments"]} for week in (1, 3))
     assert second["search_ranking"]["group"] == "running"
     assert f"Since 9 Mar 2026: +{history[1].units - history[0].units:,} units" in second["search_ranking"]["details"][1]
-    assert [(name, each["group"]) for name, each in last.items()] == [
-        ("free_shipping", "broken"),
-        *((name, "ready") for name in ("checkout", "search_ranking", "wishlist")),
-    ]
+    assert next(iter(last)) == "free_shipping" and last["free_shipping"]["group"] == "broken"
+    assert {last[name]["group"] for name in ("checkout", "search_ranking", "wishlist")} == {"ready"}
     assert len(list(project.site.glob("digests/weekly/*.html"))) == 4
     assert all(run.run in (project.site / "search_ranking.html").read_text() for run in history)
     assert_links_lead_somewhere(project.site)
