@@ -26,10 +26,12 @@ def assert_links_lead_somewhere(site):
 
 
 def test_four_weeks_of_the_demo_shop_give_four_digests(shop, tmp_path, cli):
-    shutil.copytree(shop, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".liftwise", "site"))
+    shutil.copytree(
+        shop, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".liftwise", "site", "coupon.yaml")
+    )
     # A third of its users and a quick model of who responds keep this short.
     with duckdb.connect(tmp_path / "warehouse/shop.duckdb") as warehouse:
-        for (table,) in warehouse.sql("show tables").fetchall():
+        for (table,) in warehouse.sql("select table_name from duckdb_columns where column_name = 'user_id'").fetchall():
             warehouse.execute(f"delete from {table} where user_id % 3 > 0")
     with (tmp_path / "experiments/checkout.yaml").open("a") as checkout:
         checkout.write("learner: linear\n")
