@@ -47,7 +47,7 @@ def read_file(
     european = any(cells.european for cells in files.values())
     for index, name in enumerate(names):
         used = texts is None or folded(name) in mentioned
-        role = known.get(name, "value") if used else "arm"
+        role = known.get(name, "value") if used else "words"
         column, fault = Reading(
             warehouse, source, list(files), table, table.c[f"c{index}"], name, role, european
         ).typed()

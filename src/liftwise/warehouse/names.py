@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
@@ -19,13 +19,6 @@ def find_column(name: str, columns: Collection[str]) -> str | None:
         return name
     alike = [column for column in columns if folded(column) == folded(name)]
     return alike[0] if len(alike) == 1 else None
-
-
-def mentioned(names: Iterable[str], sql: str) -> list[str]:
-    """The names that a piece of SQL uses, outside its strings and comments."""
-    tokens = re.findall(r"""'(?:[^']|'')*'|--[^\n]*|"([^"]+)"|(\w+)""", sql)
-    words = {(quoted or bare).casefold() for quoted, bare in tokens}
-    return [name for name in names if name.casefold() in words]
 
 
 def distinct_names(names: Sequence[str], texts: Collection[str]) -> list[int]:

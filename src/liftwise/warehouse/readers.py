@@ -16,6 +16,7 @@ from liftwise.warehouse.errors import DataError, QueryError
 from liftwise.warehouse.names import raw_table
 
 _SNIFFING: list[dict[str, bool]] = [{}, {"null_padding": True}, {"ignore_errors": True}]
+_EMPTY = "it is empty. Check how it was saved."
 _HEAD = 30
 """The header is among this many rows."""
 
@@ -39,7 +40,7 @@ def call(warehouse: Warehouse, reader: str, paths: list[Path], *more: str, **opt
 
 
 def read_csv(warehouse: Warehouse, path: Path, source: Source) -> Cells:
-    """The reader is lenient so that it drops no row: an empty cell is '', and one that a short row lacks is null."""
+    """No row is dropped: an empty cell is '', and one that a short row lacks is null."""
     options: dict[str, Any] = {"header": False, "quote": '"', "escape": '"', "comment": "", "parallel": False}
     options |= {"strict_mode": False, "encoding": source.encoding, "skip": source.skip}
     options["delim"] = "\t" if source.delimiter in ("\\t", "tab") else source.delimiter
@@ -48,10 +49,19 @@ def read_csv(warehouse: Warehouse, path: Path, source: Source) -> Cells:
         width, options["delim"] = max(_sniff(warehouse, path, options | mode) for mode in _SNIFFING)
         names = [f"c{index}" for index in range(width + 1)]
         columns = f"columns = {{{', '.join(f'{name}: VARCHAR' for name in names)}}}"
-        grid = call(
-            warehouse, "read_csv", [path], columns, auto_detect=False, null_padding=True, nullstr="\x01", **options
-        )
-        return replace(_under_header(warehouse, grid, names, source, path.name), european=options["delim"] == ";")
+        options |= {"auto_detect": False, "null_padding": True, "nullstr": "\x01"}
+
+        def read(*, strict: bool) -> Cells:
+            grid = call(warehouse, "read_csv", [path], columns, **options | {"strict_mode": strict})
+            return replace(_under_header(warehouse, grid, names, source, path.name), european=options["delim"] == ";")
+
+        try:
+            return read(strict=True)
+        except QueryError as error:
+            # Only mixed line ends are forgiven: read leniently, an open quote would swallow the rows after it.
+            if "reached an invalid state" not in str(error):
+                raise
+            return read(strict=False)
     except QueryError as error:
         said = "it is not UTF-8 text" if "unicode" in str(error).lower() else str(error)[:200]
         raise DataError(f"{said}. Save it as CSV UTF-8, or set 'encoding', 'delimiter' or 'format'.") from None
@@ -67,6 +77,8 @@ def _sniff(warehouse: Warehouse, path: Path, options: dict[str, Any]) -> tuple[i
 def read_jsonl(warehouse: Warehouse, path: Path, source: Source) -> Cells:
     """A nested value stays JSON text, which `->>` reaches into."""
     options = {"maximum_depth": 1, "sample_size": -1, "map_inference_threshold": -1, "field_appearance_threshold": 0}
+    if not path.stat().st_size:
+        raise DataError(_EMPTY)
     records = call(warehouse, "read_json", [path], records="true", **options)
     names = list(warehouse.kinds(sa.select(sa.text("*")).select_from(records)))
     cells = [sa.func.json_extract_string(sa.column(sa.quoted_name(name, True)), "$") for name in names]
@@ -121,7 +133,7 @@ def _under_header(warehouse: Warehouse, grid: sa.FromClause, columns: list[str],
     filled = sa.select(*cells).select_from(grid).where(sa.or_(*(_trimmed(cell) != "" for cell in cells)))
     head = warehouse.execute(warehouse.sql(filled.limit(_HEAD)))
     if not head:
-        raise DataError("it is empty. Check how it was saved.")
+        raise DataError(_EMPTY)
     counts = [sum(bool(cell and cell.strip()) for cell in row) for row in head]
     usual = sorted(counts)[len(counts) * 3 // 4]
     least = 0 if source.skip is not None else max(usual - 1, min(usual, 2))

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from liftwise.definitions.catalog import words_in
 from liftwise.definitions.errors import WrongKey, nearest, suggest
-from liftwise.definitions.ids import ids_of, link_of, split_reference
+from liftwise.definitions.ids import ids_of, link_of, names_in, split_reference
 from liftwise.definitions.models import Source
 from liftwise.definitions.plan import Plan
 from liftwise.warehouse.clock import Clock
@@ -18,7 +18,7 @@ from liftwise.warehouse.connection import Query, Warehouse
 from liftwise.warehouse.dialects import Column, Kind
 from liftwise.warehouse.errors import DataError, blamed
 from liftwise.warehouse.files import Table, read_file
-from liftwise.warehouse.names import find_column, mentioned, raw_table
+from liftwise.warehouse.names import find_column, raw_table
 from liftwise.warehouse.spellings import Fault, Role, is_daily
 from liftwise.warehouse.values import Value, enclosed, verbatim
 
@@ -58,7 +58,7 @@ class Relation:
         if plain or find_column(sql, self.kinds):
             return self.column(sql)
         if sql not in self._probed:
-            faulty = mentioned(self.faults, sql)
+            faulty = [name for name in self.faults if name.casefold() in names_in(sql)]
             for name in () if repairing else faulty:
                 self.column(name)
             why = "".join(f"{self.faults[name].message} As it is, " for name in faulty[:1])
@@ -153,7 +153,7 @@ class Sources:
         """An analysis types only the columns that it mentions. A plan with no outcomes explores all of them."""
         e = self.plan.experiment
         roles: dict[str, Role] = dict.fromkeys(source.categorical, "label")
-        named: list[tuple[str | None, Role]] = [(e.cluster, "id"), (e.variant, "arm")]
+        named: list[tuple[str | None, Role]] = [(e.cluster, "id"), (e.variant, "words")]
         for reference, role in named:
             owner, column = split_reference(e, reference or "")
             roles |= {column: role} if reference and owner == name else {}

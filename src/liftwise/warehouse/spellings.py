@@ -11,7 +11,7 @@ from liftwise.definitions.models import Source
 from liftwise.warehouse.connection import Warehouse
 from liftwise.warehouse.dialects import Column
 
-Role = Literal["id", "arm", "label", "time", "value"]
+Role = Literal["id", "words", "label", "time", "value"]
 Spelling = Callable[[Column], Column]
 """A cell's value; null if the cell is not spelt this way."""
 
@@ -106,9 +106,7 @@ class Reading:
     """Whether the file is of a kind in which 1.234 may be a thousand and more."""
 
     def typed(self) -> tuple[Column, Fault | None]:
-        if self.role == "arm":
-            return self._words, None
-        if self._first(sa.true()) is None:
+        if self.role == "words" or self._first(sa.true()) is None:
             return self._words, None
         if self.role == "id":
             return self._ids()
