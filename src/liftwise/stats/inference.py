@@ -82,6 +82,8 @@ def lift(contrast: Contrast, critical: float) -> tuple[float, Interval | None]:
     if abs(contrast.baseline) <= 1e-12 * max(abs(contrast.effect), contrast.se):
         raise Unestimable("The control's mean is 0, so there is no relative lift.")
     size = abs(contrast.baseline)
+    if size < 1e-140:
+        raise Unestimable("The control's mean is too close to 0 to square, so there is no relative lift.")
     ratio, scale = contrast.effect / size, (critical / size) ** 2
     a = 1 - scale * contrast.baseline_variance
     b = ratio - scale * contrast.covariance * (1 if contrast.baseline > 0 else -1)
