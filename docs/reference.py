@@ -4,7 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from liftwise.definitions import models
+from liftwise.definitions import models, reports
 from liftwise.definitions.values import duration_text
 
 SECTIONS = {
@@ -15,6 +15,7 @@ SECTIONS = {
     "`trigger`": models.Trigger,
     "`adoption`": models.Adoption,
     "`decision`": models.Decision,
+    "Report": reports.Report,
 }
 
 

@@ -83,7 +83,8 @@ class Project:
         try:
             # A run that stopped before this start saw none of this test's data.
             looks = [run for run in self.runs.history(plan.name) if run.official and not (start and run.as_of <= start)]
-            plan = replace(plan, end_moved=plan.end_moved or any(run.planned_end != plan.dates.end for run in looks))
+            first = min(looks, key=lambda run: run.created_at, default=None)
+            plan = replace(plan, end_moved=first is not None and first.planned_end != plan.dates.end)
         except (DataError, DefinitionError) as error:
             unread = f"This run is not stored, and its 'end' was not compared with earlier runs'. {error}"
         readout = Readout.of(plan, self.connect, self.pages.templates)

@@ -162,7 +162,8 @@ def test_moving_the_end_after_a_stored_run_leaves_only_the_sequence(tmp_path):
     assert is_fixed(project.run("test", AFTER)), "an exploratory look does not count against the official one"
     assert not is_fixed(project.run("test", AFTER, end="2026-01-16"))
     assert not is_fixed(project.reanalyze("test", alpha=0.1))
-    assert not is_fixed(project.run("test", AFTER)), "moving it back does not undo the look"
+    assert not is_fixed(project.run("test", AFTER, end="2026-01-16")), "repeating it does not make it the plan"
+    assert is_fixed(project.run("test", AFTER)), "the end chosen in advance still has its one fixed test"
 
 
 def test_a_relaunch_under_the_same_name_keeps_its_fixed_test(tmp_path):
