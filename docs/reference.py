@@ -16,6 +16,8 @@ SECTIONS = {
     "`adoption`": models.Adoption,
     "`decision`": models.Decision,
     "Report": reports.Report,
+    "`deliver`": reports.Deliver,
+    "`email`": reports.Email,
 }
 
 

@@ -123,3 +123,11 @@ def test_power_counts_the_arms_in_the_data_and_their_pools(table, cli, write):
     assert four["split"] == dict.fromkeys(["control", "b", "c", "d"], 0.25)
     assert pooled["split"] == {"control": 0.25, "any": 0.75}
     assert cli("aa", "good", "--runs=10", "--set=secondary=[bougth]").status == 1
+
+
+def test_a_files_numbered_arms_are_numbers_in_sql_and_its_versions_stay_apart(table, cli, write):
+    write("test.csv", table.assign(arm=[0, 1, 2] * 2000, version=["1.1", "1.10"] * 3000))
+    settings = ["where=arm < 2", "assignment.categorical=version", "segments=version"]
+    (found,) = cli("run", "--json", *(f"--set={each}" for each in settings)).json
+    assert found["units"] == {"0": 2000, "1": 2000}
+    assert {each["level"] for each in found["effects"]} == {None, "1.1", "1.10"}

@@ -45,7 +45,7 @@ def test_the_difference_is_welchs_test(data):
 
 def test_cuped_is_regression_with_robust_errors(data):
     data["x"] = data.x.where(data.index % 50 > 0)
-    table = data.assign(twice=2 * data.x, flat=7)
+    table = data.assign(twice=2 * data.x, flat=np.float16(7))
     found = effect(run(table, covariates=["x", "twice", "flat", "plan"]))
     fit = smf.ols("y ~ arm + x + gap + plan", data.assign(gap=data.x.isna()).fillna(0)).fit(cov_type="HC2")
     assert found.estimate == pytest.approx(fit.params["arm[T.b]"], rel=1e-9)

@@ -302,3 +302,18 @@ def test_compiled_sql_stands_alone(warehouse):
     sql = project.compile("test", as_of=AS_OF)
     with project.connect() as connection:
         assert sum(row.y0_revenue for row in connection.execute(sql.rstrip(";"))) == 45
+
+
+def test_dates_stored_as_midnights_are_read_as_dates(warehouse):
+    seen = exposures([(i, "ab"[i % 2], "2026-01-05 09:00") for i in range(60)])
+    daily = orders([(i, day, amount) for i in range(60) for day, amount in (("2026-01-04", 1.0), ("2026-01-05", 10.0))])
+    table = units(warehouse.load(exposures=seen, orders=daily).define())
+    assert table[["revenue", "revenue_pre"]].mean().tolist() == [10, 1]
+
+
+def test_yes_and_no_are_read_as_people_spell_them_and_an_empty_one_is_unknown(warehouse):
+    seen = exposures(FOUR).assign(flag=["Y", "N", " yes", "off"], kept=pd.array([1, 0, None, 1], dtype="Int64"))
+    metrics = {"said": {"agg": "any", "expr": "flag"}, "share": {"expr": "flag"}, "kept": {"agg": "any"}}
+    table = units(warehouse.load(exposures=seen).define(metrics=metrics, primary=list(metrics)))
+    assert table.said.tolist() == table.share.tolist() == [1, 0, 1, 0]
+    np.testing.assert_array_equal(table.kept, [1, 0, np.nan, 1])

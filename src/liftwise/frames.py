@@ -56,6 +56,10 @@ def _as_arrow(data: Any, mentioned: set[str]) -> pa.Table:
         table = pa.table(data)
     else:
         raise DefinitionError(f"Expected a pandas, Polars or Arrow table, not {type(data).__name__}.")
+    # DuckDB has no half-precision floats.
+    table = table.cast(
+        pa.schema(each.with_type(pa.float32()) if each.type == pa.float16() else each for each in table.schema)
+    )
     try:
         return table.select(distinct_names(table.column_names, mentioned))
     except DataError as error:

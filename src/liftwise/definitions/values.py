@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "w": 604800}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(w|weeks?|d|days?|h|hours?|m|min|minutes?|s|seconds?)", re.I)
-_TRUTHS = {"true": 1, "yes": 1, "on": 1, "t": 1, "y": 1, "false": 0, "no": 0, "off": 0, "f": 0, "n": 0}
+TRUTHS = {"true": 1, "yes": 1, "on": 1, "t": 1, "y": 1, "false": 0, "no": 0, "off": 0, "f": 0, "n": 0}
 _LONGEST = timedelta(days=3660)
 
 
@@ -26,7 +26,7 @@ def as_label(value: Any) -> str:
 def label_value(label: str) -> Decimal | None:
     """What a label means against a numeric or boolean column: `1.0`, `01`, `yes` and `true` are all 1."""
     try:
-        value = Decimal(_TRUTHS.get(label.strip().lower(), label))
+        value = Decimal(TRUTHS.get(label.strip().lower(), label))
     except InvalidOperation:
         return None
     return value if value.is_finite() else None

@@ -62,7 +62,11 @@ def own_value(scope: Relation, total: Total, expr: str | None, where: str | None
     """A total in a table of units, where an empty cell means unknown rather than nothing."""
     value, double = row_value(scope, total, expr, where), scope.warehouse.dialect.double
     if total.agg in ("count", "any", "count_distinct"):
-        return double(sa.case((value.is_not(None), 1), else_=0))
+        # An empty date or word says that it never happened; an empty number or yes-or-no is unknown.
+        given = scope.value(expr) if expr and total.agg != "count_distinct" else None
+        is_figure = given is not None and given.kind in ("boolean", "integer", "number")
+        unknown = [(scope.matching(where) & given.number().is_(None), sa.null())] if given and is_figure else []
+        return double(sa.case((value.is_not(None), 1), *unknown, else_=0))
     return sa.case((scope.matching(where), value), else_=double(0)) if total.agg == "sum" and where else value
 
 

@@ -13,7 +13,7 @@ from liftwise.definitions.errors import WrongKey, nearest, suggest
 from liftwise.definitions.ids import ids_of, link_of, names_in, split_reference
 from liftwise.definitions.models import Source
 from liftwise.definitions.plan import Plan
-from liftwise.warehouse.clock import Clock
+from liftwise.warehouse.clock import DAY, Clock
 from liftwise.warehouse.connection import Query, Warehouse
 from liftwise.warehouse.dialects import Column, Kind
 from liftwise.warehouse.errors import DataError, blamed
@@ -24,6 +24,7 @@ from liftwise.warehouse.values import Value, enclosed, verbatim
 
 _SORTABLE = {"%Y-%m-%d": 10, "%Y/%m/%d": 10, "%Y%m%d": 8}
 """Spellings of a date that sort as dates do, with their lengths."""
+_ENOUGH_MIDNIGHTS = 100
 _HEADER = " If that is not the file's header, set 'skip' or 'delimiter'."
 
 
@@ -79,8 +80,8 @@ class Time:
     stored: Column
     at: Column
     daily: bool
-    partition: tuple[Column, Callable[[date], str | int]] | None = None
-    """Where dates are stored as text or integers that sort: that column, and how it spells a day."""
+    partition: tuple[Column, Callable[[date], Any]] | None = None
+    """Where dates are stored as time stamps, or as text or integers that sort: that column, and how it spells a day."""
 
 
 class Sources:
@@ -153,7 +154,7 @@ class Sources:
         """An analysis types only the columns that it mentions. A plan with no outcomes explores all of them."""
         e = self.plan.experiment
         roles: dict[str, Role] = dict.fromkeys(source.categorical, "label")
-        named: list[tuple[str | None, Role]] = [(e.cluster, "id"), (e.variant, "words")]
+        named: list[tuple[str | None, Role]] = [(e.cluster, "id"), (e.variant, "arm")]
         for reference, role in named:
             owner, column = split_reference(e, reference or "")
             roles |= {column: role} if reference and owner == name else {}
@@ -176,6 +177,9 @@ class Sources:
 
     def _time(self, relation: Relation, source: Source) -> Time:
         value, dialect = relation.column(str(source.time)), self.warehouse.dialect
+        if value.kind == "timestamp" and self._only_midnights(relation, value):
+            midnight = value.column, lambda day: dialect.moment(datetime(day.year, day.month, day.day))
+            return Time(value.column, dialect.micros(value.column), True, midnight)
         if value.is_time:
             return Time(value.column, dialect.micros(value.column), value.kind == "date")
         if not source.time_format and value.kind != "text":
@@ -204,6 +208,20 @@ class Sources:
             kind = int if value.kind == "integer" else str
             return Time(stamp, dialect.micros(stamp), daily, (value.column, lambda day: kind(f"{day:{spelling}}")))
         return Time(stamp, dialect.micros(stamp), daily)
+
+    def _only_midnights(self, relation: Relation, time: Value) -> bool:
+        """Dates are often stored as time stamps. Read as instants, the day of entry would fall into the
+        pre-period and bias CUPED. For real time stamps this stops at the first row."""
+        dates, dialect = self.plan.dates, self.warehouse.dialect
+        bounds = [time.column < dialect.moment(dates.horizon())]
+        bounds += [time.column >= dialect.moment(dates.start - self.plan.experiment.pre_period)] if dates.start else []
+        rows = sa.select(sa.literal(1)).select_from(relation.table).where(*bounds)
+
+        def found(query: Query) -> int:
+            return len(self.warehouse.execute(self.warehouse.sql(query)))
+
+        off_midnight = rows.where(dialect.micros(time.column) % DAY != 0)
+        return not found(off_midnight.limit(1)) and found(rows.limit(_ENOUGH_MIDNIGHTS)) == _ENOUGH_MIDNIGHTS
 
     def _refuse_ambiguous_ids(self, name: str) -> None:
         """Against numbers, the text ids 007 and 7 are one. Where they are two units, neither may be joined."""

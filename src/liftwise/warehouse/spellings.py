@@ -11,7 +11,7 @@ from liftwise.definitions.models import Source
 from liftwise.warehouse.connection import Warehouse
 from liftwise.warehouse.dialects import Column
 
-Role = Literal["id", "words", "label", "time", "value"]
+Role = Literal["id", "arm", "words", "label", "time", "value"]
 Spelling = Callable[[Column], Column]
 """A cell's value; null if the cell is not spelt this way."""
 
@@ -108,8 +108,11 @@ class Reading:
     def typed(self) -> tuple[Column, Fault | None]:
         if self.role == "words" or self._first(sa.true()) is None:
             return self._words, None
-        if self.role == "id":
+        if self.role == "id" or (self.role == "arm" and self._first(_id(self.cell).is_(None)) is None):
             return self._ids()
+        # As a number, version 1.10 would be version 1.1.
+        if self.role == "arm" or (self.role == "label" and self._first(_matches(self.cell, r"\d+\.\d*[1-9]0+"))):
+            return self._words, None
         misfits = []
         for spelling in self._spellings():
             if (misfit := self._first(spelling(self.cell).is_(None))) is None:

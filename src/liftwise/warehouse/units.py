@@ -217,7 +217,7 @@ class UnitTable:
 
     def may_be_empty(self, total: Total) -> bool:
         """Whether a unit whose window has closed can still lack a value."""
-        return total.agg not in _ZERO_WHEN_NONE or (total.horizon is None and total.agg == "sum")
+        return total.agg not in _ZERO_WHEN_NONE or (total.horizon is None and total.expr is not None)
 
     def closed(self, outcome: Outcome) -> Column | None:
         windows = [self.survey.events.closed(total, self.table) for total in outcome.parts if total.window]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from liftwise.definitions.values import TRUTHS
 from liftwise.warehouse.clock import DAY
 from liftwise.warehouse.dialects import Column, Dialect, Kind
 from liftwise.warehouse.errors import DataError
@@ -16,6 +17,10 @@ def enclosed(sql: str) -> str:
     """In brackets, safe from a closing semicolon or comment."""
     sql = _QUOTED_OR_END.sub(lambda match: match[1] or "", sql).strip()
     return f"({sql}\n)" if "--" in sql else f"({sql})"
+
+
+def _words_for(bit: int) -> list[str]:
+    return [word for word, meaning in TRUTHS.items() if meaning == bit]
 
 
 def verbatim(sql: str) -> Column:
@@ -51,7 +56,10 @@ class Value:
             return double(self.dialect.micros(self.column)) / double(DAY)
         if self.kind == "integer":
             return double(self.column)
-        column = sa.func.nullif(self.text(), "") if self.kind == "text" else self.column
+        column = self.column
+        if self.kind == "text":
+            word = sa.func.lower(sa.func.trim(self.text()))
+            column = sa.case(*((word.in_(_words_for(bit)), str(bit)) for bit in (0, 1)), (word != "", self.text()))
         return self.dialect.without_nan(double(column))
 
     def text(self) -> Column:
@@ -82,5 +90,5 @@ class Value:
         if self.kind == "boolean":
             return self.column
         if self.kind == "text":
-            return sa.func.lower(sa.func.trim(self.text())).not_in(["", "0", "false", "no"])
+            return sa.func.lower(sa.func.trim(self.text())).not_in(["", "0", *_words_for(0)])
         return self.column.is_not(None) if self.is_time else self.number() != 0
