@@ -16,11 +16,7 @@ from tests.warehouses import Shop
 
 pytestmark = pytest.mark.drivers
 # What sqlglot does not translate, as each engine's reference defines it.
-_MACROS = {
-    "to_number(": "hex_number(",
-    "conv(": "hex_number(",
-    "to_timestamp_tz(": "as_instant(",
-}
+_MACROS = {"to_number(": "hex_number(", "conv(": "hex_number(", "to_timestamp_tz(": "as_instant("}
 
 
 @contextmanager

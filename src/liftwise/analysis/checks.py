@@ -50,10 +50,7 @@ def _sample_ratio(plan: Plan, enrolment: Enrolment) -> Check:
     if plan.experiment.split is None:
         advice = " If that was the plan, declare it with 'split'." if p < ALARM else ""
         return Check(
-            "sample_ratio",
-            "warn" if advice else "pass",
-            f"{seen}, against equal shares ({p_equals(p)}).{advice}",
-            p,
+            "sample_ratio", "warn" if advice else "pass", f"{seen}, against equal shares ({p_equals(p)}).{advice}", p
         )
     advice = (
         " Units are being lost or added in one arm, which biases every metric. Look for the cause in assignment "
@@ -96,10 +93,7 @@ def _entry_times(plan: Plan, enrolment: Enrolment) -> Check:
         status = "fail"
         advice = "Entry time gives the arm away. Define time zero alike in all arms; for an opt-in, use 'adoption'."
     else:
-        status, advice = (
-            "warn",
-            "The models adjust for entry time. Check that time zero means the same in all arms.",
-        )
+        status, advice = ("warn", "The models adjust for entry time. Check that time zero means the same in all arms.")
     return Check("entry_times", status, f"{seen} {advice}", p)
 
 
@@ -162,10 +156,7 @@ def _strays(plan: Plan, enrolment: Enrolment) -> Iterator[Check]:
             "untreated. Start the cohort at the launch, or exclude them."
         )
         yield _counted(
-            "exposed_before_start",
-            enrolment.treated_earlier,
-            "Nobody used the feature before time zero.",
-            wrong,
+            "exposed_before_start", enrolment.treated_earlier, "Nobody used the feature before time zero.", wrong
         )
     elif plan.assignment.time and e.start:
         cure = (

@@ -76,15 +76,7 @@ def unanswered(plan: Plan, run: str, verdict: Verdict) -> Result:
     """A result with no numbers yet."""
     dates, e = plan.dates, plan.experiment
     return Result(
-        plan.name,
-        run,
-        dates.as_of,
-        VERSION,
-        plan.definition(),
-        verdict,
-        plan.randomized,
-        plan.method,
-        e.alpha,
+        plan.name, run, dates.as_of, VERSION, plan.definition(), verdict, plan.randomized, plan.method, e.alpha
     )
 
 

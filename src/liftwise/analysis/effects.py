@@ -89,10 +89,7 @@ def _anderson_rubin(effect: Effect, fit: Instrumented, alpha: float) -> Effect:
     if low is None or high is None:
         return replace(effect, reason="The instrument is too weak: the interval is unbounded.")
     return replace(
-        effect,
-        ci_low=low,
-        ci_high=high,
-        reason="An instrumented effect has no baseline, so no relative lift.",
+        effect, ci_low=low, ci_high=high, reason="An instrumented effect has no baseline, so no relative lift."
     )
 
 

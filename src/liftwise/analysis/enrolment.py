@@ -58,8 +58,7 @@ def enrolment_of(survey: Survey, draws: Reduced) -> Enrolment:
         stops=census.stops,
         segments={
             name: Segment(
-                survey.levels[name].labels,
-                Headcount(m.units, (m.sums[..., 1] + m.centre[0] * m.units).round()),
+                survey.levels[name].labels, Headcount(m.units, (m.sums[..., 1] + m.centre[0] * m.units).round())
             )
             for name, m in draws.segments.items()
         },

@@ -71,10 +71,7 @@ def outcome_blocks(units: UnitTable, outcomes: list[Outcome], *, adjusted: bool)
     blocks = []
     for outcome in outcomes:
         own = covariates.of(outcome) if adjusted and not outcome.is_quantile else []
-        variables = [
-            *(Variable(units.column(total)) for total in outcome.parts),
-            *(each.variable for each in own),
-        ]
+        variables = [*(Variable(units.column(total)) for total in outcome.parts), *(each.variable for each in own)]
         blocks.append((Block(variables, units.eligible(outcome), ratio=len(outcome.parts) == 2), own))
     return blocks
 
@@ -118,11 +115,7 @@ def _measure_moments(units: UnitTable, outcomes: list[Outcome]) -> Evidence:
         {name: (units.level(name), len(survey.levels[name].labels)) for name in e.segments},
         units.attribute(e.cluster) if e.cluster else None,
     )
-    blocks = [
-        Block([Variable(double(units.table.c.leads))]),
-        *(block for block, _ in planned),
-        *presence.values(),
-    ]
+    blocks = [Block([Variable(double(units.table.c.leads))]), *(block for block, _ in planned), *presence.values()]
     (draws, *reduced), audit = reduce(survey.warehouse, grid, blocks, "Moments", _audit(units))
     present = {name: each.overall for name, each in zip(presence, reduced[len(planned) :], strict=True)}
     metrics = {

@@ -118,10 +118,7 @@ class Fitter:
         return values.astype(object).map(meanings).to_numpy(float, na_value=np.nan)
 
     def scores(self, outcome: Outcome, method: str, compared: Any = True) -> causal.Scores:
-        key = (
-            outcome.name,
-            method + ("" if np.all(compared) else str(np.unique(self.rows.codes("phase")[compared]))),
-        )
+        key = (outcome.name, method + ("" if np.all(compared) else str(np.unique(self.rows.codes("phase")[compared]))))
         if key not in self._scores:
             values, denominator = self.rows.outcome(outcome)
             values, estimand = np.where(compared, values, np.nan), self.plan.experiment.estimand

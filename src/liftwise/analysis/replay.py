@@ -85,12 +85,7 @@ class History:
             bucket = units.draw_hash("replay") % buckets if buckets > 1 else sa.literal(0)
             cluster = units.attribute(plan.experiment.cluster) if plan.experiment.cluster else None
             grid = Grid(
-                units.table,
-                sa.case((units.arm.is_not(None), bucket)),
-                buckets,
-                sa.literal(0),
-                1,
-                cluster=cluster,
+                units.table, sa.case((units.arm.is_not(None), bucket)), buckets, sa.literal(0), 1, cluster=cluster
             )
             reduced, _ = reduce(self.warehouse, grid, blocks, "Moments by random bucket")
             found = {outcome.name: each.overall for outcome, each in zip(outcomes, reduced, strict=True)}

@@ -36,10 +36,7 @@ def describe_study(plan: Plan, models: Modelled, names: tuple[str, ...]) -> Stud
         ]
     elif plan.method == "dml":
         question = f"The effect of one more unit of {e.treatment}, with the covariates held fixed."
-        assumptions = [
-            _UNCONFOUNDED,
-            "Each further unit has the same effect; otherwise this is a weighted average.",
-        ]
+        assumptions = [_UNCONFOUNDED, "Each further unit has the same effect; otherwise this is a weighted average."]
     else:
         over = {
             "ate": "all units (ATE)",
@@ -102,10 +99,7 @@ def _balance(each: Comparability, about: str, *, logged: bool) -> Check:
             if logged
             else Check("balance", "warn", about + message)
         )
-    worst, before = (
-        max(each.balance, key=lambda row: abs(row.after)),
-        max(abs(row.before) for row in each.balance),
-    )
+    worst, before = (max(each.balance, key=lambda row: abs(row.after)), max(abs(row.before) for row in each.balance))
     seen = (
         f"{about}Weighting takes the largest gap between the arms from {before:.2f} to {abs(worst.after):.2f} standard "
         f"deviations ({worst.term})."
@@ -141,7 +135,5 @@ def _sensitivity(found: Sensitivity, about: str, alpha: float) -> Check:
     if found.benchmark:
         message += f" The strongest measured one, {found.benchmark.covariate}, explains {found.benchmark.strength:.1%}."
     return Check(
-        "sensitivity",
-        "warn" if fragile else "pass",
-        message + " One as strong could overturn the result." * fragile,
+        "sensitivity", "warn" if fragile else "pass", message + " One as strong could overturn the result." * fragile
     )

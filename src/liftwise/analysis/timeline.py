@@ -61,12 +61,7 @@ def _timeline(plan: Plan, outcome: Outcome, enrolment: Enrolment, measured: Meas
     cohorts[..., 0, 0] = entered
     seen = entry_days[None, :, None] + np.arange(ages)[:, None, None] <= last_whole
     at_risk = np.einsum("aep,epk...->apk...", seen.astype(float), cohorts)
-    for i, j in (
-        (0, 0),
-        (0, -1),
-        (-1, 0),
-        (-1, -1),
-    ):  # The count and the history are those of all units seen.
+    for i, j in ((0, 0), (0, -1), (-1, 0), (-1, -1)):  # The count and the history are those of all units seen.
         by_age[..., i, j] = at_risk[..., i, j]
     return Timeline(enrolment.first_day, _moments(cumulative.cumsum(axis=0)), _moments(by_age))
 

@@ -63,10 +63,7 @@ class Judge:
         if all(arm.harms and not arm.primary("win") for arm in arms):
             text = "Do not ship: " + " ".join(f"{self._called(arm)} {self._finding(arm.harms[0])}" for arm in arms)
             return Verdict(
-                "dont_ship",
-                None,
-                text,
-                "Every arm loses a primary metric or breaches a guardrail, and wins none.",
+                "dont_ship", None, text, "Every arm loses a primary metric or breaches a guardrail, and wins none."
             )
         return self._undecided(arms)
 
@@ -77,10 +74,7 @@ class Judge:
             own = [effect for effect in self.headlines if effect.variant == name]
             states = [(effect, guardrail_state(outcomes[effect.metric], effect)) for effect in own]
             guardrails = [
-                (
-                    effect,
-                    "not_ruled_out" if state == "cleared" and (effect.metric, name) in self.uneven else state,
-                )
+                (effect, "not_ruled_out" if state == "cleared" and (effect.metric, name) in self.uneven else state)
                 for effect, state in states
                 if state
             ]

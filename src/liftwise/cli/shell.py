@@ -33,8 +33,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="An experiment's name,
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME or FILE]...", help="Default: all.")]
 AsOf = Annotated[str | None, typer.Option("--as-of", metavar="WHEN", help="Read nothing from then on. Default: now.")]
 Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a key; dotted keys reach inside."),
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; dotted keys reach inside.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 

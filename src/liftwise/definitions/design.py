@@ -89,17 +89,9 @@ def _rules(e: Experiment) -> list[tuple[str, str, object]]:
     weighting = " Weighting needs 'design: observational'." if "cuped" in methods else ""
     return [
         ("adoption", "this makes the arms itself. Remove 'variant'.", e.adoption and e.variant),
-        (
-            "adoption",
-            "units choose these arms. Remove 'design: randomized'.",
-            e.adoption and is_randomized(e),
-        ),
+        ("adoption", "units choose these arms. Remove 'design: randomized'.", e.adoption and is_randomized(e)),
         ("trigger", "use either this or 'adoption'.", e.adoption and e.trigger),
-        (
-            "instruments",
-            "these need 'treatment', the column that they move.",
-            e.instruments and not e.treatment,
-        ),
+        ("instruments", "these need 'treatment', the column that they move.", e.instruments and not e.treatment),
         ("instruments", "list the arm's column here too, and remove 'variant'.", e.instruments and has_arms),
         (
             "treatment",

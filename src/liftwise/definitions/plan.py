@@ -220,10 +220,7 @@ class _Resolver:
         horizon = min((part.horizon for part in parts if part.horizon), default=None)
         return tuple(
             replace(
-                part,
-                window=metric.window or part.window,
-                cap=metric.cap or part.cap,
-                horizon=part.horizon and horizon,
+                part, window=metric.window or part.window, cap=metric.cap or part.cap, horizon=part.horizon and horizon
             )
             for part in parts
         )
@@ -254,15 +251,7 @@ class _Resolver:
             after = self._total(metric.after, (*later_steps, name))
             horizon = min(horizon, after.horizon or horizon)
         return Total(
-            name,
-            metric.source,
-            metric.agg,
-            metric.expr,
-            metric.where,
-            metric.window,
-            metric.cap,
-            after,
-            horizon,
+            name, metric.source, metric.agg, metric.expr, metric.where, metric.window, metric.cap, after, horizon
         )
 
 

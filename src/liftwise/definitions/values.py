@@ -140,10 +140,7 @@ Window = Annotated[
     _typed("string", "array"),
 ]
 Share = Annotated[
-    float,
-    PlainValidator(_as_share),
-    _written(lambda share: f"{share * 100:.12g}%"),
-    _typed("string", "number"),
+    float, PlainValidator(_as_share), _written(lambda share: f"{share * 100:.12g}%"), _typed("string", "number")
 ]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Weight = Annotated[

@@ -29,15 +29,7 @@ def readout_view(result: Result) -> RenderableType:
         change = wording.effect_text(effect, metric)
         standing = plain(wording.standing_text(effect, result), _COLOURS.get(wording.tone(effect, result), ""))
         rows.append(
-            [
-                metric.label,
-                effect.role,
-                effect.variant,
-                *means,
-                change,
-                wording.p_value(effect.p_value),
-                standing,
-            ]
+            [metric.label, effect.role, effect.variant, *means, change, wording.p_value(effect.p_value), standing]
         )
     units = ", ".join(f"{arm} {count:,}" for arm, count in result.units.items())
     columns = [
@@ -148,7 +140,5 @@ def replay_view(replay: Replay) -> RenderableType:
     ]
     skipped = (plain(f"{metric} was skipped: {reason}") for metric, reason in replay.skipped.items())
     return Group(
-        plain(heading, "bold"),
-        plain_table(["metric", "false positives", "interval withheld"], rows),
-        *skipped,
+        plain(heading, "bold"), plain_table(["metric", "false positives", "interval withheld"], rows), *skipped
     )

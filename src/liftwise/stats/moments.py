@@ -29,13 +29,7 @@ class Moments:
 
     @classmethod
     def of(
-        cls,
-        columns: Floats,
-        cell: Ints,
-        grid: tuple[int, ...],
-        *,
-        ratio: bool = False,
-        cluster: Ints | None = None,
+        cls, columns: Floats, cell: Ints, grid: tuple[int, ...], *, ratio: bool = False, cluster: Ints | None = None
     ) -> Self:
         """From one row a unit; `cell` indexes the flattened grid."""
         centre = columns.mean(axis=0) if len(columns) else np.zeros(columns.shape[1])

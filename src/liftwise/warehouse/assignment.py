@@ -76,10 +76,7 @@ class Scope:
     def __init__(self, sources: Sources, totals: list[Total], names: list[str], sql: list[str | None]) -> None:
         self.sources, self.experiment = sources, sources.plan.experiment
         e, base = self.experiment, sources[self.experiment.assignment]
-        sql = [
-            *sql,
-            *(text for total in totals if total.source is None for text in (total.expr, total.where)),
-        ]
+        sql = [*sql, *(text for total in totals if total.source is None for text in (total.expr, total.where))]
         mentioned = [name for text in sql if text for _, name in references(e, text)]
         self._aliases: dict[str, str] = {}
         self.copies: dict[str, str] = {}

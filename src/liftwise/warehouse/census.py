@@ -186,14 +186,7 @@ def _refuse_empty(sources: Sources, counts: list[Count]) -> None:
 
 
 def reason_left_out(exclusions: list[str], left_out: int) -> str:
-    built_in = [
-        "no id",
-        "no time",
-        "exposed only before the start",
-        "no cluster",
-        "not triggered",
-        "too recent",
-    ]
+    built_in = ["no id", "no time", "exposed only before the start", "no cluster", "not triggered", "too recent"]
     return f"excluded as {exclusions[left_out]}" if left_out >= 0 else built_in[NO_ID - left_out]
 
 

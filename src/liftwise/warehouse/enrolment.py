@@ -32,10 +32,7 @@ def enrol(sources: Sources, assignment: Assignment) -> Query:
     """Adds entry, assigned_at, first_seen, in_several_arms, moved_at, treated_earlier, copies and left_out."""
     plan, e = sources.plan, sources.plan.experiment
     first = _first_rows(sources, assignment).subquery("first_rows")
-    reasons: list[tuple[Column, Any]] = [
-        (first.c.unit.is_(None), NO_ID),
-        (first.c.seen_at.is_(None), NO_TIME),
-    ]
+    reasons: list[tuple[Column, Any]] = [(first.c.unit.is_(None), NO_ID), (first.c.seen_at.is_(None), NO_TIME)]
     if plan.dates.start:
         reasons.append((first.c.seen_at < _start(sources), BEFORE_START))
     reasons.append((first.c.excluded.is_not(None), first.c.excluded))

@@ -83,12 +83,7 @@ class Events:
         return Stream(table, read, during, before)
 
     def _joined(
-        self,
-        source: str,
-        read: list[str],
-        names: dict[tuple[Total, str], str],
-        unjoined: bool,
-        carry: tuple[str, ...],
+        self, source: str, read: list[str], names: dict[tuple[Total, str], str], unjoined: bool, carry: tuple[str, ...]
     ) -> Query:
         sources, e = self.sources, self.sources.plan.experiment
         relation, time, dialect = sources[source], sources.time(source), sources.warehouse.dialect

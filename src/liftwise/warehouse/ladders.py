@@ -83,9 +83,7 @@ def ladders(warehouse: Warehouse, query: Query, qs: Sequence[float], purpose: st
         return sa.func.ceil(sa.func.ln(1 + distance) * _RUNGS_PER_E_FOLD)
 
     place = sa.case(
-        (bottom > target, rung(bottom - target)),
-        (ranked.c.top < target, -rung(target - ranked.c.top)),
-        else_=0,
+        (bottom > target, rung(bottom - target)), (ranked.c.top < target, -rung(target - ranked.c.top)), else_=0
     )
     c = sa.select(ranked, bottom.label("bottom"), place.label("rung")).subquery("rungs").c
     ends = [sa.func.min(c.bottom), sa.func.min(c.value), sa.func.max(c.top), sa.func.max(c.value)]

@@ -115,13 +115,7 @@ class Reduction:
         centres: Mapping[Variable, float],
         extras: Mapping[str, tuple[str, Column]],
     ) -> None:
-        self.warehouse, self.grid, self.blocks, self.centres, self.extras = (
-            warehouse,
-            grid,
-            blocks,
-            centres,
-            extras,
-        )
+        self.warehouse, self.grid, self.blocks, self.centres, self.extras = (warehouse, grid, blocks, centres, extras)
         self.packs = self._packs()
         self.columns: list[Column] = []
         self._places: dict[tuple[str, Variable | None], int] = {}

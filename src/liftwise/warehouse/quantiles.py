@@ -55,14 +55,7 @@ def _read(survey: Survey, totals: list[Total], qs: list[float], arm_of: Sequence
     flagged = sa.select(cell.label("arm"), rows.c.draw, double(sa.case((below, 1), else_=0)).label("below"))
     events = flagged.where(rows.c.value.is_not(None)).subquery("flagged")
     by_draw = totals[0].horizon or survey.plan.experiment.cluster
-    grid = Grid(
-        events,
-        events.c.arm,
-        int(np.prod(shape)),
-        sa.literal(0),
-        1,
-        cluster=events.c.draw if by_draw else None,
-    )
+    grid = Grid(events, events.c.arm, int(np.prod(shape)), sa.literal(0), 1, cluster=events.c.draw if by_draw else None)
     ((reduced,), _) = reduce(warehouse, grid, [Block([Variable(events.c.below)])], "Count events below the quantile")
 
     def cells(item: int, level: int) -> Cells:

@@ -200,10 +200,7 @@ class UnitTable:
         return total_alias(self.survey.sources, total, prefix) in self.table.c
 
     def column(self, total: Total, prefix: str = "y") -> Column:
-        value, cap = (
-            self.table.c[total_alias(self.survey.sources, total, prefix)],
-            self.caps.get((total, prefix)),
-        )
+        value, cap = (self.table.c[total_alias(self.survey.sources, total, prefix)], self.caps.get((total, prefix)))
         if cap is None or not abs(cap) < float("inf"):
             return value
         limit = self.survey.warehouse.dialect.double(cap)
