@@ -205,7 +205,9 @@ class Fitter:
             for code, variant in variants
         )
         if scores.denominator is None and not self.plan.experiment.propensity:
-            self.sensitivity |= {variant: causal.sensitivity(scores, code) for code, variant in variants}
+            with suppress(Unestimable):  # It rests on the outcome model, which IPW may have too few units for.
+                robust = self.scores(outcome, "aipw")
+                self.sensitivity |= {variant: causal.sensitivity(robust, code) for code, variant in variants}
         return replace(modelled, comparability=comparability, giveaway=causal.giveaway(scores.design), placebo=name)
 
     def _placebo(self, outcome: Outcome) -> tuple[str | None, tuple[Contrast, ...]]:

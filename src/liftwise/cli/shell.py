@@ -114,6 +114,8 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
+    # LightGBM's idle threads spin by default, which makes it many times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     failures = Failures()
     with failures.attempt():
         app(prog_name="liftwise")

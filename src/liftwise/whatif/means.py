@@ -8,7 +8,7 @@ import numpy as np
 
 from liftwise.definitions.plan import Outcome
 from liftwise.stats.causal import Scores, WeightSummary
-from liftwise.stats.causal.scores import Means, _arm_mean
+from liftwise.stats.causal.scores import Means, weighted_mean
 from liftwise.stats.contrast import Contrast, Floats, Ints, Unestimable
 
 FEWEST_EFFECTIVE, FEW_EFFECTIVE = 10, 100
@@ -30,7 +30,7 @@ class Mean:
         """Self-normalised. With predictions, their mean `over` some rows, or all, plus the weighted mean of what
         they miss."""
         predicted = np.zeros(len(values)) if predicted is None else predicted
-        return cls(*_arm_mean(values, predicted, np.ones(len(values)) if over is None else over, weights, groups))
+        return cls(*weighted_mean(values, predicted, np.ones(len(values)) if over is None else over, weights, groups))
 
     @classmethod
     def ratio(cls, parts: Sequence["Mean"]) -> "Mean":

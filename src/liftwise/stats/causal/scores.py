@@ -65,7 +65,7 @@ class Scores:
             groups = np.unique(groups, return_inverse=True)[1]
         self.design.require(arms, groups, (0, variant), fewest=2)
         columns = [
-            _arm_mean(self.outcome[pick], self.predictions[pick, arm], share, weights * (arms == arm), groups)
+            weighted_mean(self.outcome[pick], self.predictions[pick, arm], share, weights * (arms == arm), groups)
             for arm in (0, variant)
         ]
         values, influence, sizes = (np.array(part) for part in zip(*columns, strict=True))
@@ -90,7 +90,7 @@ class Scores:
         return self.outcome - self.predictions[np.arange(len(self.outcome)), self.design.arms]
 
 
-def _arm_mean(y: Floats, m: Floats, share: Floats, weights: Floats, groups: Ints) -> tuple[float, Floats, float]:
+def weighted_mean(y: Floats, m: Floats, share: Floats, weights: Floats, groups: Ints) -> tuple[float, Floats, float]:
     share, weights = share / share.sum(), weights / weights.sum()
     predicted, missed = share @ m, weights @ (y - m)
     influence = np.zeros(groups.max() + 1)
@@ -105,7 +105,7 @@ def mean_of(values: Floats, groups: Ints) -> Contrast:
     """The mean of unit-level scores, with errors by cluster."""
     present = np.unique(groups, return_inverse=True)[1]
     weights = np.ones(len(values))
-    mean, influence, size = _arm_mean(values, np.zeros(len(values)), weights, weights, present)
+    mean, influence, size = weighted_mean(values, np.zeros(len(values)), weights, weights, present)
     return Contrast(mean, float(influence @ influence), max(size - 1, 1.0))
 
 
