@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
+from runpy import run_path
 
 import pytest
 
@@ -104,3 +106,8 @@ def test_commands_that_read_no_data_import_no_heavy_library(project, command):
     done = subprocess.run(call, cwd=project.root, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert not imported & {"pandas", "numpy", "sqlalchemy", "duckdb"}
+
+
+def test_the_yaml_reference_is_that_of_the_models():
+    docs = Path(__file__).parents[1] / "docs"
+    assert run_path(str(docs / "reference.py"))["reference"]() == (docs / "reference.md").read_text(encoding="utf-8")

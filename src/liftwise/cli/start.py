@@ -33,6 +33,7 @@ def demo(folder: Folder = None, root: Root = Path()) -> None:
     for source, (question, truth) in DRIVER_QUESTIONS.items():
         with failures.attempt(source):
             report_drivers(project, source, question, note=truth)
+    say(f"Open {project.site / 'index.html'}")
     failures.exit()
 
 

@@ -93,7 +93,10 @@ def read_excel(warehouse: Warehouse, path: Path, source: Source) -> Cells:
             shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
             if source.sheet and source.sheet not in book.sheet_names:
                 raise DataError(f"there is no sheet '{source.sheet}'. {suggest(source.sheet, book.sheet_names)}")
-            sheets = [book.get_sheet_by_name(name) for name in ([source.sheet] if source.sheet else shown)]
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=False)
+                for name in ([source.sheet] if source.sheet else shown)
+            ]
             filled = [sheet for sheet in sheets if sheet.width > 1] or [sheet for sheet in sheets if sheet.width]
             if len(filled) > 1:
                 raise DataError(
