@@ -1,6 +1,7 @@
 """One awkward shop, and experiments on it that between them use every construct that liftwise writes in SQL."""
 
 import json
+import shutil
 from decimal import Decimal
 from functools import cache
 from math import isclose
@@ -155,6 +156,8 @@ EXPERIMENTS = {
 
 def answers(shop, keys):
     """Every number and word of the readout, by its path in the JSON."""
+    # Each is its own experiment: in one store, an earlier run's `end` would change the test that the next may use.
+    shutil.rmtree(shop.root / ".liftwise", ignore_errors=True)
     project = shop.define(_SOURCES, _METRICS, **{"start": "2026-03-01", "end": "2026-03-28"} | keys)
     found = json.loads(project.run("test", as_of=AS_OF).to_json())
     assert not found["errors"]
