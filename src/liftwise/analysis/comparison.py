@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from liftwise.definitions.design import match_label
+from liftwise.definitions.design import match_label, pools_by_arm
 from liftwise.definitions.errors import DefinitionError, suggest
 from liftwise.definitions.plan import Plan
 from liftwise.results.evidence import Enrolment
@@ -21,7 +21,7 @@ class Comparison:
     @classmethod
     def of(cls, plan: Plan, enrolment: Enrolment) -> "Comparison":
         e, arms = plan.experiment, enrolment.arms
-        pooled = {match_label(arm, arms): pool for pool, members in e.pool.items() for arm in members}
+        pooled = pools_by_arm(e, arms)
         control = match_label(e.control or enrolment.control, (*arms, *e.pool))
         if control is None or None in pooled:
             unknown = str(e.control) if control is None else " or ".join(e.pool[pooled[None]])

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from liftwise.analysis.measure import is_finite, outcome_blocks, with_units
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import When
-from liftwise.definitions.design import match_label
+from liftwise.definitions.design import match_label, pools_by_arm
 from liftwise.definitions.errors import DefinitionError
 from liftwise.definitions.plan import Plan, make_plan
 from liftwise.results.planning import NO_QUANTILES, ErrorRate, Replay
@@ -108,7 +108,7 @@ def _final_split(plan: Plan, census: Census | None) -> dict[str, float]:
     """The share of each arm or pool, the control first."""
     e = plan.experiment
     split = plan.splits[-1] or dict.fromkeys(census.arms.names if census else ("control", "variant"), 1.0)
-    pools = {match_label(arm, tuple(split)): pool for pool, members in e.pool.items() for arm in members}
+    pools = pools_by_arm(e, tuple(split))
     control = match_label(census.arms.control if census else e.control or "control", (*split, *e.pool))
     shares = {pools.get(control, control or next(iter(split))): 0.0}
     for arm, weight in split.items():

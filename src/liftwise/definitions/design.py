@@ -63,6 +63,11 @@ def match_label(label: str, among: tuple[str, ...]) -> str | None:
     return same[0] if len(same) == 1 else None
 
 
+def pools_by_arm(experiment: Experiment, arms: tuple[str, ...]) -> dict[str | None, str]:
+    """The pool of each pooled arm; under None, a pool that names an arm which is not among `arms`."""
+    return {match_label(arm, arms): pool for pool, members in experiment.pool.items() for arm in members}
+
+
 def check_design(experiment: Experiment) -> None:
     for key, message, wrong in _rules(experiment):
         if wrong:
