@@ -11,7 +11,7 @@ import sqlalchemy as sa
 import liftwise
 from liftwise import DataError, DefinitionError, Project
 from liftwise.reports.exports import export
-from liftwise.warehouse.engines import one_line
+from liftwise.warehouse.engines.urls import one_line
 
 SECRET = "hunter2-s3cret"
 TWO = pd.DataFrame({"arm": ["a", "b"] * 20, "y": np.arange(40.0)})

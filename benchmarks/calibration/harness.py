@@ -6,12 +6,12 @@ from functools import cache
 
 import numpy as np
 
-from liftwise.analysis.candidates import candidates_of
-from liftwise.analysis.comparison import Comparison
-from liftwise.analysis.effects import judge
-from liftwise.analysis.looks import Looks
+from liftwise.conclude.candidates import candidates_of
+from liftwise.conclude.effects import judge
+from liftwise.conclude.peeking import Looks
 from liftwise.definitions.catalog import define
 from liftwise.definitions.resolve import make_plan
+from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Enrolment, Evidence, Headcount, Measured
 
 START, DAYS = date(2026, 3, 2), 28

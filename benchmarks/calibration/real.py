@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks.calibration.harness import DAYS, Rate, decides, plan_on, read
 from liftwise import Project
-from liftwise.analysis.replay import BUCKETS, History
+from liftwise.planning.aa import BUCKETS, History
 from liftwise.stats.moments import Moments
 
 METRICS = {

@@ -14,8 +14,8 @@ from benchmarks.causal.families import Cohort
 
 
 def liftwise(cohort: Cohort, with_effects: bool) -> dict:
+    from liftwise.errors import Unestimable
     from liftwise.stats import causal
-    from liftwise.stats.contrast import Unestimable
     from liftwise.stats.inference import Look, guarded
 
     design = causal.Design(causal.Sample(cohort.features), cohort.arms, ["control", "treated"])

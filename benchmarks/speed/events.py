@@ -10,7 +10,7 @@ from benchmarks.speed.baseline import check_means, floor, one_query_each
 from benchmarks.speed.harness import Bench, Row, command, compared, timed
 from benchmarks.speed.shop import EXPERIMENT, shop
 from liftwise import Project
-from liftwise.analysis import measure as measuring
+from liftwise.measure import evidence as measuring
 
 UNITS = 1_000_000
 

@@ -4,25 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from liftwise.causes.search import drivers
-    from liftwise.definitions.errors import DefinitionError
-    from liftwise.frames import analyze
-    from liftwise.project import Project
-    from liftwise.readout import Readout
-    from liftwise.warehouse.errors import DataError
-    from liftwise.whatif.importance import importance_mean
+    from liftwise.api.dataframes import analyze
+    from liftwise.api.project import Project
+    from liftwise.api.readout import Readout
+    from liftwise.driver_analysis.search import drivers
+    from liftwise.errors import DataError, DefinitionError
+    from liftwise.stats.importance import importance_mean
 
 __all__ = ["DataError", "DefinitionError", "Project", "Readout", "analyze", "drivers", "importance_mean"]
 
 # Imported on first use, so that commands which read no data start quickly.
 _HOMES = {
-    "DataError": "warehouse.errors",
-    "DefinitionError": "definitions.errors",
-    "Project": "project",
-    "Readout": "readout",
-    "analyze": "frames",
-    "drivers": "causes.search",
-    "importance_mean": "whatif.importance",
+    "DataError": "errors",
+    "DefinitionError": "errors",
+    "Project": "api.project",
+    "Readout": "api.readout",
+    "analyze": "api.dataframes",
+    "drivers": "driver_analysis.search",
+    "importance_mean": "stats.importance",
 }
 
 

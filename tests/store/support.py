@@ -129,7 +129,7 @@ def hook():
 
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload([__name__, "liftwise.schedule", "liftwise.reanalysis", "alembic.command"])
+processes.set_forkserver_preload([__name__, "liftwise.schedule", "liftwise.api.reanalysis", "alembic.command"])
 
 
 def _call(root, arguments, gate, room):

@@ -10,7 +10,7 @@ from alembic.script import ScriptDirectory
 
 import liftwise
 from liftwise import Project
-from liftwise.faults import NotStored
+from liftwise.errors import NotStored
 from liftwise.schedule import take_turn
 from liftwise.store.codec import encode
 from liftwise.store.database import MIGRATIONS, REVISIONS

@@ -21,11 +21,11 @@ from liftwise.cli.shell import (
     overrides,
 )
 from liftwise.definitions.catalog import name_of
-from liftwise.definitions.errors import DefinitionError
+from liftwise.errors import DefinitionError
 
 if TYPE_CHECKING:
-    from liftwise.project import Project
-    from liftwise.readout import Readout
+    from liftwise.api.project import Project
+    from liftwise.api.readout import Readout
     from liftwise.results.result import Result
 
 _FIRST_STEPS = "Write NAME.yaml there; 'liftwise init' gives a sample, and 'liftwise demo' a whole project."

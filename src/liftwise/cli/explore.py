@@ -10,8 +10,8 @@ from liftwise.cli.output import as_json_line, say, show, working
 from liftwise.cli.shell import AsJson, Root, command, open_project
 
 if TYPE_CHECKING:
-    from liftwise.causes.search import Question
-    from liftwise.project import Project
+    from liftwise.api.project import Project
+    from liftwise.driver_analysis.search import Question
 
 Columns = list[str] | None
 
@@ -32,7 +32,7 @@ def drivers(
     root: Root = Path(),
 ) -> None:
     """Find which columns drive an outcome, in a table or over time."""
-    from liftwise.causes.search import Question
+    from liftwise.driver_analysis.search import Question
 
     question = Question(outcome, time, series, lags, features, exclude or (), alpha, seed)
     report_drivers(open_project(root), source, question, out, as_json)
@@ -46,7 +46,7 @@ def report_drivers(
     as_json: bool = False,
     note: str = "",
 ) -> None:
-    from liftwise.causes.sources import drivers_in
+    from liftwise.driver_analysis.sources import drivers_in
     from liftwise.reports.pages import drivers_page, write_whole
     from liftwise.reports.terminal import drivers_view
 

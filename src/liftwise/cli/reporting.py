@@ -7,10 +7,10 @@ import typer
 
 from liftwise.cli.output import say, show, working
 from liftwise.cli.shell import AsOf, Failures, Root, command, open_project
-from liftwise.definitions.errors import DefinitionError
+from liftwise.errors import DefinitionError
 
 if TYPE_CHECKING:
-    from liftwise.project import Project
+    from liftwise.api.project import Project
     from liftwise.results.digest import Digest
 
 Reports = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Files in reports/. Default: all.")]

@@ -9,7 +9,7 @@ import typer
 from liftwise.cli.analyse import present, show_result
 from liftwise.cli.output import as_json_line, say, show, working
 from liftwise.cli.shell import AsJson, Failures, Root, Settings, command, open_project, overrides
-from liftwise.faults import NotStored
+from liftwise.errors import NotStored
 
 _REFERENCE = "A run's id, or its start; an experiment's name means its latest official run."
 Reference = Annotated[str, typer.Argument(metavar="RUN", help=_REFERENCE)]

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from liftwise.cli.output import progress, say
-from liftwise.definitions.errors import DefinitionError
-from liftwise.faults import explained
+from liftwise.errors import DefinitionError, explained
 
 if TYPE_CHECKING:
-    from liftwise.project import Project
+    from liftwise.api.project import Project
 
 NOT_COMPUTED, WRONG_DEFINITION = 1, 2
 
@@ -55,7 +54,7 @@ def command(function: Callable[..., None]) -> None:
 
 def open_project(root: Path) -> "Project":
     """A command also works from within one of a project's three folders."""
-    from liftwise.project import Project
+    from liftwise.api.project import Project
 
     if root == Path() and Path.cwd().name in ("experiments", "warehouse", "reports"):
         own = [*root.glob("liftwise.y*ml"), *root.glob("experiments")]

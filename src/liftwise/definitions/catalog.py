@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from liftwise.definitions.documents import Document, locate, overlay, parse, placed, read_document
-from liftwise.definitions.errors import DefinitionError, suggest
 from liftwise.definitions.models import Experiment, Settings, Shared
+from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.validation import validate
+from liftwise.errors import DefinitionError
 
 SUFFIXES = (".yaml", ".yml")
 _MERGED = ("exclude", "waive", "policies", "sources", "metrics")

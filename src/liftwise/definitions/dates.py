@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from liftwise.definitions.errors import DefinitionError, WrongKey
 from liftwise.definitions.models import Experiment
 from liftwise.definitions.values import as_moment
+from liftwise.errors import DefinitionError, WrongKey
 
 When = str | date | datetime | None
 

@@ -1,8 +1,9 @@
 """Which design and method an experiment's keys add up to, and the combinations that have no meaning."""
 
-from liftwise.definitions.errors import WrongKey, suggest
 from liftwise.definitions.models import Experiment, Method
+from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import label_value
+from liftwise.errors import WrongKey
 
 ADOPTION_ARMS = ("not_adopted", "adopted")
 MAX_ARMS = 50

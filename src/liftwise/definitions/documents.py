@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from liftwise.definitions.errors import DefinitionError
+from liftwise.errors import DefinitionError
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000

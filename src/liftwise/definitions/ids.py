@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from liftwise.definitions.errors import WrongKey, suggest
 from liftwise.definitions.models import Experiment
+from liftwise.definitions.suggestions import suggest
+from liftwise.errors import WrongKey
 
 ANY_KIND = ""
 """The kind of a plain `unit: column` that no source declares by kind."""

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.json_schema import WithJsonSchema
 
-from liftwise.definitions.errors import WrongKey
 from liftwise.definitions.values import (
     Duration,
     Encoding,
@@ -23,6 +22,7 @@ from liftwise.definitions.values import (
     Window,
     Zone,
 )
+from liftwise.errors import WrongKey
 
 Agg = Literal["sum", "count", "count_distinct", "any", "mean", "min", "max", "quantile"]
 Method = Literal["cuped", "difference", "aipw", "ipw", "dml", "iv"]

@@ -11,10 +11,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from liftwise.definitions.catalog import Catalog, named_files
 from liftwise.definitions.documents import overlay, read_document
-from liftwise.definitions.errors import DefinitionError, WrongKey, suggest
 from liftwise.definitions.models import Keys
+from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.validation import validate
 from liftwise.definitions.values import Label, Names, Zone
+from liftwise.errors import DefinitionError, WrongKey
 
 _ADDRESS = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[A-Za-z0-9.-]+", re.ASCII)
 _CLOCK_CHANGE = timedelta(hours=3)

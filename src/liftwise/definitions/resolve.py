@@ -5,11 +5,12 @@ from dataclasses import replace
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import Dates, When
 from liftwise.definitions.design import check_design
-from liftwise.definitions.errors import DefinitionError, WrongKey, nearest, suggest
 from liftwise.definitions.ids import check_ids, names_in
 from liftwise.definitions.models import Experiment, Metric, Source
 from liftwise.definitions.plan import Outcome, Plan, Role, Total, features_of
+from liftwise.definitions.suggestions import nearest, suggest
 from liftwise.definitions.validation import explain
+from liftwise.errors import DefinitionError, WrongKey
 
 
 def make_plan(definition: Definition, as_of: When = None) -> Plan:

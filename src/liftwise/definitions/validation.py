@@ -9,7 +9,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from liftwise.definitions.documents import Document, locate
-from liftwise.definitions.errors import DefinitionError, WrongKey, suggest
+from liftwise.definitions.suggestions import suggest
+from liftwise.errors import DefinitionError, WrongKey
 
 Model = TypeVar("Model", bound=BaseModel)
 

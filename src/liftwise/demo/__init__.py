@@ -7,9 +7,9 @@ import duckdb
 import pyarrow as pa
 
 from liftwise.definitions.catalog import yaml_files
-from liftwise.definitions.errors import DefinitionError
 from liftwise.demo.questions import simulate_questions
 from liftwise.demo.simulation import simulate
+from liftwise.errors import DefinitionError
 
 _MARK = "# The demo shop"
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from liftwise.causes.search import Question
 from liftwise.demo.simulation import FIRST_DAY
+from liftwise.driver_analysis.search import Question
 
 DRIVER_QUESTIONS = {
     "members": (

@@ -17,7 +17,7 @@ from jinja2.nodes import EvalContext
 from markupsafe import Markup
 from ruamel.yaml import YAML
 
-from liftwise.definitions.errors import DefinitionError
+from liftwise.errors import DefinitionError
 from liftwise.reports import charts
 from liftwise.reports.scorecard import ROLES, Row, Scorecard
 from liftwise.results import wording

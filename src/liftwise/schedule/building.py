@@ -7,22 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from liftwise.analysis.conclude import VERSION
+from liftwise.api.project import Project
+from liftwise.api.publishing import publish_experiments, publish_index
+from liftwise.conclude.result import VERSION
 from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.documents import Document, read_document
-from liftwise.definitions.errors import DefinitionError
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.reports import Report, read_report
-from liftwise.faults import explained
-from liftwise.project import Project
-from liftwise.publishing import publish_experiments, publish_index
+from liftwise.errors import DefinitionError, NoUnits, StoreError, explained
 from liftwise.results.digest import Digest, Entry
 from liftwise.results.history import Run
 from liftwise.results.result import Result
 from liftwise.schedule.entries import broken_entry, entry_of, planned_entry
-from liftwise.store.database import StoreError
 from liftwise.store.digests import Digests
-from liftwise.warehouse.errors import NoUnits
 
 WEEK, DAY = timedelta(days=7), timedelta(days=1)
 

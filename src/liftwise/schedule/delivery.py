@@ -16,6 +16,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from liftwise.definitions.documents import expand_environment
 from liftwise.definitions.reports import Deliver, Email
+from liftwise.errors import Undelivered
 from liftwise.reports.messages import digest_id, mail_message, slack_message, webhook_message
 from liftwise.reports.site import Links
 from liftwise.results.digest import Digest
@@ -25,10 +26,6 @@ _PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 Target = Callable[[Digest, Links], None]
-
-
-class Undelivered(Exception):
-    """The message says why, and is safe to store and print."""
 
 
 def targets_of(deliver: Deliver) -> dict[str, Target]:

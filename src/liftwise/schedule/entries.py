@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 
-from liftwise.analysis.effects import guardrail_state
-from liftwise.analysis.reuse import WORDING, changed_keys
+from liftwise.conclude.effects import guardrail_state
 from liftwise.definitions.plan import Plan
+from liftwise.measure.reuse import WORDING, changed_keys
 from liftwise.results import wording
 from liftwise.results.digest import Entry
 from liftwise.results.result import Result

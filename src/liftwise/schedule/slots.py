@@ -6,15 +6,15 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from liftwise.api.project import Project
+from liftwise.api.publishing import publish_experiments, publish_index
 from liftwise.definitions.dates import When, resolve_as_of
-from liftwise.definitions.errors import DefinitionError
 from liftwise.definitions.reports import Report, read_report
-from liftwise.project import Project
-from liftwise.publishing import publish_experiments, publish_index
+from liftwise.errors import DefinitionError, Undelivered
 from liftwise.reports.site import Links
 from liftwise.results.digest import Digest, Edition
 from liftwise.schedule.building import Build
-from liftwise.schedule.delivery import Target, Undelivered, targets_of
+from liftwise.schedule.delivery import Target, targets_of
 from liftwise.store.digests import Digests
 
 

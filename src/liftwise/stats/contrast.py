@@ -12,10 +12,6 @@ Floats = Annotated[NDArray[np.float64], Packed]
 Ints = NDArray[np.int64]
 
 
-class Unestimable(Exception):
-    """The data cannot answer the question. The message gives the value seen and the next step."""
-
-
 @dataclass(frozen=True)
 class Contrast:
     """An effect and the baseline it is measured from, with their covariance."""

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from liftwise.stats.contrast import Contrast, Floats, Ints, Unestimable
+from liftwise.errors import Unestimable
+from liftwise.stats.contrast import Contrast, Floats, Ints
 from liftwise.stats.cuped import adjust
 from liftwise.stats.moments import Moments
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from liftwise.stats.contrast import Contrast, Floats, Unestimable
+from liftwise.errors import Unestimable
+from liftwise.stats.contrast import Contrast, Floats
 from liftwise.stats.moments import Moments
 
 ROWS_PER_COVARIATE = 10

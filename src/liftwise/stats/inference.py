@@ -7,7 +7,8 @@ from math import exp, log, sqrt
 import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri, stdtr, stdtrit
 
-from liftwise.stats.contrast import Contrast, Unestimable
+from liftwise.errors import Unestimable
+from liftwise.stats.contrast import Contrast
 
 SEQUENCE_SHARE = 0.2
 """The share of alpha that the looks before the last may spend between them."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from liftwise.store.database import StoreError
+from liftwise.errors import StoreError
 
 Record = TypeVar("Record")
 

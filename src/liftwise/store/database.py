@@ -9,17 +9,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from liftwise.warehouse.errors import DataError
+from liftwise.errors import StoreError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 REVISIONS = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 """Read from the files' names, so that an up-to-date store is opened without importing Alembic."""
 PATIENCE = 60
 """Seconds to wait for another writer."""
-
-
-class StoreError(DataError):
-    """The run store cannot be read or written."""
 
 
 class Database:

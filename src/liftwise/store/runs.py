@@ -6,7 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from liftwise.definitions.errors import DefinitionError, suggest
+from liftwise.definitions.suggestions import suggest
+from liftwise.errors import DefinitionError
 from liftwise.results import wording
 from liftwise.results.evidence import Evidence
 from liftwise.results.history import Run

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from liftwise.definitions.dates import Dates
-from liftwise.warehouse.dialects import Column
+from liftwise.warehouse.engines.dialects import Column
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY = 86_400_000_000

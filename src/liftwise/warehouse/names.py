@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
-from liftwise.warehouse.errors import DataError
+from liftwise.errors import DataError
 
 
 def folded(text: str) -> str:

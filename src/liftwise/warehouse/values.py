@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from liftwise.definitions.values import TRUTHS
+from liftwise.errors import DataError
 from liftwise.warehouse.clock import DAY
-from liftwise.warehouse.dialects import Column, Dialect, Kind
-from liftwise.warehouse.errors import DataError
+from liftwise.warehouse.engines.dialects import Column, Dialect, Kind
 
 _QUOTED_OR_END = re.compile(r"""('(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?\*/)|;(?=(?:\s|;|--[^\n]*+)*+\Z)""", re.S)
 

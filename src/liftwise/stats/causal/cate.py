@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, stdtr
 
+from liftwise.errors import Unestimable
 from liftwise.stats.causal.auto import blend
 from liftwise.stats.causal.encoding import snap
 from liftwise.stats.causal.learners import Regression, Sample, regress
@@ -16,7 +17,7 @@ from liftwise.stats.causal.rule import Rule, learn_rule
 from liftwise.stats.causal.scores import Scores, totals
 from liftwise.stats.causal.targeting import Targeting, quantile_groups, targeting
 from liftwise.stats.causal.threads import together
-from liftwise.stats.contrast import Contrast, Floats, Ints, Unestimable
+from liftwise.stats.contrast import Contrast, Floats, Ints
 
 FEWEST_UNITS, FEWEST_CLUSTERS = 50, 5
 """In each arm."""

@@ -6,12 +6,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from liftwise.errors import Unestimable
 from liftwise.stats.causal.encoding import Mask
 from liftwise.stats.causal.learners import SMALL, TINY, Regression, Sample, classify, fingerprint, regress
 from liftwise.stats.causal.scores import Scores
 from liftwise.stats.causal.terms import Term
 from liftwise.stats.causal.weights import Estimand, normalise, tilt
-from liftwise.stats.contrast import Contrast, Floats, Ints, Unestimable
+from liftwise.stats.contrast import Contrast, Floats, Ints
 
 FEWEST_UNITS = 10
 PLACEBO_UNITS = 50_000

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from liftwise.errors import Unestimable
 from liftwise.stats.causal.threads import chunks, each
-from liftwise.stats.contrast import Floats, Unestimable
+from liftwise.stats.contrast import Floats
 
 Matrix = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtrc
 
+from liftwise.errors import Unestimable
 from liftwise.stats.causal.design import FEWEST_UNITS, Design, observed
 from liftwise.stats.causal.learners import Sample, regress
 from liftwise.stats.causal.linear import whitener
 from liftwise.stats.causal.scores import totals
 from liftwise.stats.causal.sensitivity import Sensitivity, dose_sensitivity
 from liftwise.stats.causal.weights import Estimand
-from liftwise.stats.contrast import Contrast, Floats, Unestimable
+from liftwise.stats.contrast import Contrast, Floats
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from liftwise.errors import Unestimable
 from liftwise.stats.causal import auto, linear
 from liftwise.stats.causal.encoding import Encoding, Mask, Matrix, snap
 from liftwise.stats.causal.formula import Target
 from liftwise.stats.causal.terms import Term
 from liftwise.stats.causal.threads import chunks, each
-from liftwise.stats.contrast import Floats, Ints, Unestimable
+from liftwise.stats.contrast import Floats, Ints
 
 Predictor = Callable[[Matrix], Floats]
 """From encoded rows to a prediction for each row in each arm."""

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from liftwise.errors import Unestimable
 from liftwise.stats.causal.encoding import Mask
 from liftwise.stats.causal.learners import Regression
 from liftwise.stats.causal.weights import Estimand, effective_size, normalise
-from liftwise.stats.contrast import Contrast, Floats, Ints, Unestimable
+from liftwise.stats.contrast import Contrast, Floats, Ints
 
 if TYPE_CHECKING:
     from liftwise.stats.causal.design import Design

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from liftwise.errors import Unestimable
 from liftwise.stats.causal.learners import Sample
 from liftwise.stats.causal.scores import Scores
-from liftwise.stats.contrast import Contrast, Floats, Ints, Unestimable
+from liftwise.stats.contrast import Contrast, Floats, Ints
 
 BENCHMARK_UNITS = 30_000
 

@@ -7,8 +7,8 @@ from alembic.util import CommandError
 
 from liftwise.definitions.catalog import Catalog
 from liftwise.definitions.documents import expand_environment
-from liftwise.definitions.errors import DefinitionError
-from liftwise.store.database import Database, StoreError
+from liftwise.errors import DefinitionError, StoreError
+from liftwise.store.database import Database
 from liftwise.store.schema import metadata
 
 

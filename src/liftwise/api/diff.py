@@ -1,0 +1,150 @@
+"""What changed between two runs, and why their numbers differ."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from math import isclose
+
+from liftwise.definitions.plan import Plan
+from liftwise.measure.reuse import FROM_MOMENTS, JUDGING, WORDING, changed_keys
+from liftwise.results import wording
+from liftwise.results.evidence import Evidence, Timeline
+from liftwise.results.history import Difference, Move, Run, changes_between
+from liftwise.results.result import Effect, Result
+
+_ANALYSIS = FROM_MOMENTS | {"estimand", "learner", "seed", "cost", "placebo", "model_units"}
+"""Keys that change how the data is analysed, but not which rows are read."""
+_READING = JUDGING - {"primary", "guardrails", "secondary"}
+
+
+@dataclass(frozen=True)
+class Side:
+    run: Run
+    plan: Plan
+    evidence: Evidence
+    result: Result
+
+    @property
+    def data(self) -> dict[str, object]:
+        return {
+            "as_of": wording.instant(self.result.as_of),
+            "units": self.result.units,
+            "left_out": {reason: sum(arms.values()) for reason, arms in self.result.left_out.items()},
+            "rows": {name: feed.rows for name, feed in self.evidence.feeds.items()},
+        }
+
+    def read_until(self, source: str) -> datetime:
+        """The first instant of a source that this run did not read."""
+        dates = self.plan.dates
+        steps = [step for total in self.plan.totals for step in total.chain if step.source == source]
+        horizon = dates.horizon(self.plan.experiment.sources[source].lag)
+        ends = [(step.horizon or horizon) if step.window else dates.cutoff(step.horizon or horizon) for step in steps]
+        return max(ends, default=dates.cutoff(horizon))
+
+    @property
+    def last_whole_day(self) -> date:
+        """The last day that it had read to the end in every source."""
+        dates, sources = self.plan.dates, self.plan.experiment.sources.values()
+        return dates.day(dates.cutoff(dates.horizon(max(source.lag for source in sources)))) - timedelta(days=1)
+
+
+def difference(before: Side, after: Side) -> Difference:
+    kinds = changed_keys(before.result.definition, after.result.definition)
+    same_rows = all(kind in WORDING | JUDGING | _ANALYSIS for kind in kinds.values())
+    late = (*_late_units(before, after), *_late_rows(before, after), *_restated(before, after)) if same_rows else ()
+    moves = tuple(_moves(before.result, after.result))
+    return Difference(
+        before.run,
+        after.run,
+        changes_between(before.result.definition, after.result.definition),
+        changes_between(before.data, after.data),
+        late,
+        moves,
+        tuple(_reasons(before, after, kinds, bool(late))) or (_unexplained(moves),),
+    )
+
+
+def _more(number: float, noun: str) -> str:
+    return wording.count(abs(number), f"{'more' if number > 0 else 'fewer'} {noun}")
+
+
+def _late_units(before: Side, after: Side) -> Iterator[str]:
+    through, counts = min(before.last_whole_day, after.last_whole_day), []
+    sides = before, after
+    whole = not before.plan.assignment.time or len({s.read_until(s.plan.experiment.assignment) for s in sides}) == 1
+    for enrolment in (side.evidence.enrolment for side in sides):
+        days = None if whole else max((through - enrolment.first_day).days + 1, 0)
+        counts.append(enrolment.entered.units[:days].sum())
+    if extra := counts[1] - counts[0]:
+        yield f"{_more(extra, 'unit')} entered {'in the same dates' if whole else f'up to {wording.day(through)}'}."
+
+
+def _late_rows(before: Side, after: Side) -> Iterator[str]:
+    for name, feed in after.evidence.feeds.items():
+        earlier = before.evidence.feeds.get(name)
+        if earlier and earlier.rows != feed.rows and before.read_until(name) == after.read_until(name):
+            yield f"{name} has {_more(feed.rows - earlier.rows, 'row')} in the same dates."
+
+
+def _restated(before: Side, after: Side) -> Iterator[str]:
+    """A primary metric's total as it stood on one day. A cap moves with all the data, so it tells nothing."""
+    through = min(before.last_whole_day, after.last_whole_day)
+    for outcome in after.plan.outcomes:
+        measured = [side.evidence.metrics.get(outcome.name) for side in (before, after)]
+        totals = [_total(each.timeline, through) for each in measured if each and each.timeline and each.cap is None]
+        if len(totals) == 2 and not isclose(*totals, rel_tol=1e-9, abs_tol=1e-9):
+            old, new = (wording.figure(total, abs(totals[1] - totals[0])) for total in totals)
+            yield f"The total of {outcome.parts[0].name} up to {wording.day(through)} was {old} and is now {new}."
+
+
+def _total(timeline: Timeline, through: date) -> float:
+    days = timeline.cumulative.sums[: max((through - timeline.first_day).days + 1, 0)]
+    return float(days[-1, ..., 1].sum()) if len(days) else 0.0
+
+
+def _moves(before: Result, after: Result) -> Iterator[Move]:
+    old, new = ({(each.metric, each.variant): each for each in result.headlines} for result in (before, after))
+
+    def text(effect: Effect | None, result: Result) -> str:
+        if effect is None:
+            return "not in this run"
+        return f"{wording.effect_text(effect, result.metrics[effect.metric])} {wording.reading(effect, result)[0]}"
+
+    for key in old | new:
+        was, now = old.get(key), new.get(key)
+        estimates = (each.estimate if each else None for each in (was, now))
+        yield Move(*key, next(estimates), next(estimates), text(was, before), text(now, after))
+
+
+def _reasons(before: Side, after: Side, kinds: dict[str, str], is_late: bool) -> Iterator[str]:
+    old, new = before.result, after.result
+    if old.experiment != new.experiment:
+        yield "These are two different experiments."
+    if keys := [key for key, kind in kinds.items() if kind not in WORDING | _READING]:
+        yield f"What is measured or compared changed: {wording.listing(keys)}."
+    if keys := [key for key, kind in kinds.items() if kind in _READING]:
+        yield f"How estimates are judged changed, which moves only intervals and verdicts: {wording.listing(keys)}."
+    read = [
+        {side.read_until(name) for name in side.plan.experiment.sources if side.plan.timed} for side in (before, after)
+    ]
+    if old.as_of != new.as_of and read[0] != read[1]:
+        yield f"The second run reads {'more' if new.as_of > old.as_of else 'less'} time: see as_of."
+    if is_late:
+        yield "Data that both runs had read is not the same: rows arrived late, or were changed or removed."
+    looks = [
+        (name, info.final) for name, info in new.metrics.items() if old.metrics.get(name, info).final != info.final
+    ]
+    for final, test in ((True, "its fixed test, whose interval is narrower"), (False, "the wider confidence sequence")):
+        if names := [name for name, is_final in looks if is_final == final]:
+            yield f"The second run uses {test}, for {wording.listing(names)}."
+    if old.version != new.version:
+        yield f"liftwise went from {old.version} to {new.version}."
+
+
+def _unexplained(moves: tuple[Move, ...]) -> str:
+    if all(
+        each.before == each.after or (each.before and each.after and isclose(each.before, each.after, rel_tol=1e-6))
+        for each in moves
+    ):
+        return "The estimates are the same."
+    return "The definition, the dates and the counts are the same, so values were changed in rows already read."

@@ -1,0 +1,84 @@
+"""A stored run again, with changes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from liftwise.api.diff import Side
+from liftwise.api.readout import Connect, Readout
+from liftwise.conclude.result import conclude, new_run_id
+from liftwise.definitions.catalog import define
+from liftwise.definitions.documents import Document
+from liftwise.definitions.plan import Plan
+from liftwise.definitions.resolve import make_plan
+from liftwise.errors import DataError, DefinitionError, NeedsQuery
+from liftwise.measure.reuse import Reuse, left_out
+from liftwise.results.history import Reanalysis, Run, changes_between
+from liftwise.results.result import Result
+from liftwise.results.wording import listing
+from liftwise.store.runs import Runs
+
+
+@dataclass(frozen=True)
+class _AbsentLearner:
+    """Stands for a user's own estimator, of which only the description is stored."""
+
+    description: str
+    fit: None = None
+
+    def __str__(self) -> str:
+        return self.description
+
+
+def load(runs: Runs, reference: str) -> Side:
+    run = runs.find(reference)
+    result = runs.result(run.run)
+    return Side(run, _plan(run, result, {}), runs.evidence(run.run), result)
+
+
+def _plan(run: Run, result: Result, overrides: Mapping[str, Any], shared: Document | None = None) -> Plan:
+    """Sources and metrics keep their stored meaning. Only those that an override brings in come from `shared`."""
+    document = result.definition
+    if document.get("learner", "auto") not in ("auto", "linear"):
+        document = document | {"learner": _AbsentLearner(document["learner"])}
+    definition = define(run.experiment, document, overrides, f"run {run.run}", shared)
+    # Whether a metric was shared is not stored. One that cannot join the assignment must have been.
+    names = dict.fromkeys([*definition.shared_metrics, *document.get("metrics", ())])
+    plan = make_plan(replace(definition, shared_metrics=tuple(names)), run.as_of)
+    return replace(plan, end_moved=run.end_moved or plan.dates.end != run.planned_end)
+
+
+def reanalyze(
+    parent: Side, overrides: Mapping[str, Any], shared: Document, connect: Connect, templates: Path, *, fresh: bool
+) -> Readout:
+    if "as_of" in overrides:
+        raise DefinitionError("A reanalysis keeps its run's as_of. For another, use 'liftwise run --as-of'.")
+    plan = _plan(parent.run, parent.result, overrides, shared)
+    try:
+        if fresh:
+            raise NeedsQuery("a fresh query was asked for")
+        evidence = Reuse(parent.plan, plan, parent.evidence).narrowed()
+    except NeedsQuery as reason:
+        readout, queried = _query(plan, connect, templates, str(reason)), True
+        note = f"The warehouse was queried again, since {reason}. Any rows that arrived late are included."
+    else:
+        readout, queried = Readout(conclude(plan, evidence, new_run_id()), plan, evidence, connect, templates), False
+        note = "Answered from the stored moments, without the warehouse."
+        if missing := left_out(plan, evidence, parent.evidence):
+            note += f" They do not hold {listing(missing)}: for that, add --fresh."
+    changes = changes_between(parent.result.definition, readout.result.definition)
+    lineage = Reanalysis(parent.run.run, changes, queried, note)
+    return replace(readout, result=replace(readout.result, reanalysis=lineage))
+
+
+def _query(plan: Plan, connect: Connect, templates: Path, reason: str) -> Readout:
+    if isinstance(plan.experiment.learner, _AbsentLearner):
+        raise DefinitionError(
+            f"This needs new models, since {reason}, and the learner {plan.experiment.learner} is not stored. "
+            "Pass it again as 'learner', or set learner=auto."
+        )
+    try:
+        return Readout.of(plan, connect, templates)
+    except DataError as error:
+        raise DataError(f"This needs the warehouse, since {reason}. {error}") from None

@@ -1,0 +1,95 @@
+"""Every contrast that the evidence holds, before intervals are put on them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from liftwise.definitions.plan import Outcome, Plan
+from liftwise.errors import Unestimable
+from liftwise.modelling.comparison import Comparison
+from liftwise.results.evidence import Evidence, Fit
+from liftwise.results.result import Effect
+from liftwise.stats.causal import Instrumented
+from liftwise.stats.contrast import Contrast
+from liftwise.stats.cuped import Cells, adjust_each
+from liftwise.stats.moments import Moments
+
+
+@dataclass(frozen=True)
+class Candidate:
+    outcome: Outcome
+    effect: Effect
+    """So far: what it is, the units, the means and the estimate."""
+    contrast: Contrast | None = None
+    instrumented: Instrumented | None = None
+
+
+def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Iterator[Candidate]:
+    fits = evidence.models.fits if evidence.models else ()
+    for outcome in plan.outcomes:
+        headline = "difference" if outcome.is_quantile else plan.method
+        if outcome.name in evidence.errors:
+            for variant in [name for _, name in comparison.variants] or [str(plan.experiment.treatment)]:
+                reason = evidence.errors[outcome.name]
+                yield Candidate(
+                    outcome, Effect(outcome.name, variant, headline, True, reason=reason, role=outcome.role)
+                )
+            continue
+        own = [fit for fit in fits if fit.metric == outcome.name]
+        plainer = ["ipw", "difference"] if headline == "aipw" else ["difference"]
+        for method in dict.fromkeys([headline, *plainer, *["iv"] * any(fit.method == "iv" for fit in own)]):
+            if fitted := [fit for fit in own if fit.method == method]:
+                found: Iterator[Candidate] = (_from_fit(outcome, fit) for fit in fitted)
+            else:
+                found = _from_moments(plan, outcome, method, evidence, comparison)
+            for each in found:
+                yield replace(each, effect=replace(each.effect, headline=method == headline, role=outcome.role))
+
+
+def _from_moments(
+    plan: Plan, outcome: Outcome, method: str, evidence: Evidence, comparison: Comparison
+) -> Iterator[Candidate]:
+    measured = evidence.metrics[outcome.name]
+    covariates = range(len(measured.covariates) if method == "cuped" else 0)
+    views: list[tuple[str | None, Sequence[str | None], Moments]] = [(None, [None], measured.overall[None])]
+    views += [
+        (name, evidence.enrolment.segments[name].levels, measured.segments[name]) for name in plan.experiment.segments
+    ]
+    for segment, levels, moments in views:
+        moments = moments.merged(comparison.membership, axis=2)
+        found = measured.quantiles[segment or ""] if outcome.is_quantile else adjust_each(moments, covariates)
+        for level, cells, units in zip(levels, found, moments.units.sum(axis=1), strict=True):
+            if outcome.is_quantile and evidence.enrolment.clusters_span_arms:
+                # The arms' covariance is not measured for quantiles; it can at most double the variance.
+                cells = replace(cells, variance=2 * cells.variance)
+            for code, variant in comparison.variants:
+                effect = Effect(outcome.name, variant, method, False, segment, level, int(units[0]), int(units[code]))
+                yield _from_cells(outcome, effect, cells, code)
+
+
+def _from_cells(outcome: Outcome, effect: Effect, cells: Cells, code: int) -> Candidate:
+    try:
+        return _with_contrast(outcome, effect, cells.contrast(0, code))
+    except Unestimable as error:
+        control, variant = cells.means(0, code)
+        estimate = None if control is None or variant is None else variant - control
+        waiting = any(total.window for total in outcome.parts) and not cells.units.any() and not effect.segment
+        reason = "No unit's window has closed yet." if waiting else str(error)
+        lift = estimate / abs(control) if control and estimate is not None else None
+        means = replace(effect, control_mean=control, variant_mean=variant, estimate=estimate, lift=lift)
+        return Candidate(outcome, replace(means, reason=reason))
+
+
+def _from_fit(outcome: Outcome, fit: Fit) -> Candidate:
+    units = fit.control_units, fit.variant_units
+    effect = Effect(fit.metric, fit.variant, fit.method, False, fit.segment, fit.level, *units, reason=fit.reason)
+    if fit.contrast is None:
+        return Candidate(outcome, effect)
+    return replace(_with_contrast(outcome, effect, fit.contrast), instrumented=fit.instrumented)
+
+
+def _with_contrast(outcome: Outcome, effect: Effect, contrast: Contrast) -> Candidate:
+    baseline = contrast.baseline
+    means = replace(
+        effect, control_mean=baseline, variant_mean=None if baseline is None else baseline + contrast.effect
+    )
+    return Candidate(outcome, replace(means, estimate=contrast.effect), contrast)

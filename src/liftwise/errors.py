@@ -1,0 +1,73 @@
+"""Every exception that liftwise raises, and how any error is put into words for a user."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class DefinitionError(ValueError):
+    """A wrong definition or call. The message holds one problem a line."""
+
+
+class WrongKey(ValueError):
+    """A wrong value at `path` in a YAML document. Whoever holds the document adds its file and line."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class DataError(Exception):
+    """The warehouse, or what it holds, stops the analysis. The message names the cause and the fix."""
+
+
+class QueryError(DataError):
+    """The warehouse refused one statement; another may still work."""
+
+
+class NoUnits(DataError):
+    """No unit has entered in the dates read."""
+
+
+class Unavailable(DataError):
+    """The warehouse cannot be reached, or ran out of time. No metric is to blame, so nothing else is tried."""
+
+
+class StoreError(DataError):
+    """The run store cannot be read or written."""
+
+
+class Unestimable(Exception):
+    """The data cannot give one estimate. The message gives the value seen and the next step."""
+
+
+class NeedsQuery(Exception):
+    """A reanalysis cannot be answered from a stored run. The message says what the stored evidence lacks."""
+
+
+class Undelivered(Exception):
+    """A digest did not reach one of its recipients. The message says why, and is safe to store and print."""
+
+
+class NotStored(UserWarning):
+    """A readout was computed, but the store did not take it."""
+
+
+@contextmanager
+def blamed(context: str) -> Iterator[None]:
+    """Puts `context`, such as a source's name, before the message of any DataError that is raised inside."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except DataError as error:
+        raise type(error)(f"{context}: {error}") from None
+
+
+def explained(error: Exception) -> str:
+    """Any error as one message for a user, with no traceback."""
+    if isinstance(error, DefinitionError | DataError):
+        return str(error)
+    if isinstance(error, OSError):
+        place = f": {error.filename}" if error.filename else ""
+        return f"{error.strerror or error}{place}."
+    return f"A fault in liftwise ({type(error).__name__}: {error}). Set LIFTWISE_DEBUG=1 to see where."

@@ -1,0 +1,72 @@
+"""How good a model's predictions would be if arms had been randomised."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from liftwise.definitions.plan import Outcome
+from liftwise.errors import DefinitionError, Unestimable
+from liftwise.measure.whatif.support import require_mean
+from liftwise.modelling.fitter import Fitter
+from liftwise.results.whatif import Accuracy
+from liftwise.stats.causal.design import observed
+from liftwise.stats.causal.scores import Mean
+from liftwise.stats.causal.weights import effective_size
+from liftwise.stats.contrast import Floats, Ints
+
+
+def accuracy(fitter: Fitter, outcome: Outcome, model: str, predicted: Floats) -> list[Accuracy]:
+    """Each prediction is of the outcome in the arm received. Units with none, such as those that the model was
+    trained on, are left out; the rest keep the weights that `Readout.weights` gives them."""
+    require_mean(outcome)
+    values, denominator = fitter.rows.outcome(outcome)
+    if denominator is not None:
+        raise Unestimable(f"'{outcome.name}' is a ratio, which has no value for a unit. Use one of its parts.")
+    known, weights, names = observed(values, predicted), np.asarray(fitter.weights(), float), fitter.comparison.names
+    if known.sum() < 2:
+        raise Unestimable(f"{known.sum()} units have both a prediction and '{outcome.name}'. Check the predictions.")
+    is_chance = bool(np.isin(values[known], (0, 1)).all() and np.all(np.abs(predicted[known] - 0.5) <= 0.5))
+    found = []
+    for variant, rows in [(None, known), *((name, known & (fitter.arms == code)) for code, name in enumerate(names))]:
+        if rows.sum() < 2:
+            continue
+        given = values[rows], predicted[rows], np.unique(fitter.sample.groups[rows], return_inverse=True)[1]
+        plain, size = _measures(*given, np.ones(rows.sum()), is_chance), effective_size(weights[rows])
+        for (measure, raw, _), (_, value, se) in zip(plain, _measures(*given, weights[rows], is_chance), strict=True):
+            found.append(Accuracy(model, outcome.name, variant, measure, raw, value, se, int(rows.sum()), size))
+    return found
+
+
+def _measures(
+    values: Floats, predicted: Floats, groups: Ints, weights: Floats, is_chance: bool
+) -> Iterator[tuple[str, float, float | None]]:
+    """(name, value, standard error)."""
+    errors = predicted - values
+    losses = {"bias": errors, "mae": np.abs(errors), "mse": errors**2}
+    if is_chance:
+        losses["log_loss"] = -np.log(np.maximum(1 - np.abs(errors), 1e-15))
+    means = {name: Mean.of(loss, weights, groups) for name, loss in losses.items()}
+    yield from ((name, mean.value, mean.alone.se) for name, mean in means.items())
+    if np.ptp(values) == 0:
+        return
+    spread = Mean.of((values - np.average(values, weights=weights)) ** 2, weights, groups)
+    missed = means["mse"].over(spread)
+    yield "r2", 1 - missed.value, missed.alone.se
+    if is_chance:
+        ranks = np.unique(predicted, return_inverse=True)[1]
+        no, yes = (np.bincount(ranks, weights * (values == label)) for label in (0, 1))
+        yield "auc", float(yes @ (np.cumsum(no) - no / 2) / (yes.sum() * no.sum())), None
+
+
+def aligned(given: Any, labels: "pd.Index[Any]") -> Floats:
+    """A Series is matched to the labels by its index; anything else must be in their order."""
+    try:
+        if isinstance(given, pd.Series) and not given.index.equals(labels):
+            if not given.index.isin(labels).any():
+                raise ValueError(f"none of these labels is one of theirs, such as {labels[0]}")
+            given = given.reindex(labels)
+        return np.asarray(pd.Series(pd.Series(given).to_numpy(float, na_value=np.nan), labels), float)
+    except (ValueError, TypeError) as error:
+        raise DefinitionError(f"Give one number a unit, indexed or ordered like the weights: {error}.") from None

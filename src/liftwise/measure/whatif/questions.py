@@ -1,0 +1,32 @@
+"""Asks an experiment's what-if questions of the models that its analysis fitted."""
+
+from dataclasses import replace
+
+from liftwise.errors import DataError, Unestimable
+from liftwise.measure.whatif.accuracy import accuracy
+from liftwise.measure.whatif.policies import value_policies
+from liftwise.measure.whatif.population import carry_over
+from liftwise.modelling.fitter import Fitter
+from liftwise.results.evidence import Evidence
+from liftwise.results.whatif import Accuracy, Supposed
+
+
+def suppose(evidence: Evidence, fitter: Fitter) -> Evidence:
+    """While the warehouse is still open. A question that cannot be answered costs no other its answer."""
+    e, errors = fitter.plan.experiment, []
+    outcomes = [each for each in fitter.plan.outcomes if each.role == "primary" and each.name in evidence.metrics]
+    population, coverage = carry_over(fitter, outcomes) if e.population else ([], None)
+    policies, supports = value_policies(fitter, outcomes) if e.policies else ([], [])
+    errors += [f"population: {each.reason}" for each in population if each.reason]
+    errors += [f"policies.{each.name}: {each.reason}" for each in policies if each.value is None]
+    scored: list[Accuracy] = []
+    for name in e.predictions if fitter.plan.outcomes[0] in outcomes else ():
+        try:
+            scored += accuracy(fitter, outcomes[0], name, fitter.numbers(name))
+        except (Unestimable, DataError) as reason:
+            errors.append(f"predictions.{name}: {reason}")
+    found = Supposed(
+        tuple(population), coverage, tuple(policies), tuple(supports), tuple(scored), tuple(dict.fromkeys(errors))
+    )
+    statements = fitter.rows.units.survey.warehouse.statements
+    return replace(evidence, supposed=found, sql=tuple((each.purpose, each.sql) for each in statements))

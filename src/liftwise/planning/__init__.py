@@ -1,0 +1,1 @@
+"""Sizing a test and checking its false-positive rate, by replaying it on history."""

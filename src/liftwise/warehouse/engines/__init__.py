@@ -1,0 +1,1 @@
+"""Connections, and what each SQL engine does differently."""

@@ -1,0 +1,1 @@
+"""Reading the unit table: as moments, quantiles, daily totals or rows."""

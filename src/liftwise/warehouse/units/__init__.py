@@ -1,0 +1,1 @@
+"""Building the unit table: one row for each unit, with its arm, attributes and metrics."""
