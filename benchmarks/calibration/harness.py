@@ -12,7 +12,7 @@ from liftwise.conclude.peeking import Looks
 from liftwise.definitions.catalog import define
 from liftwise.definitions.resolve import make_plan
 from liftwise.modelling.comparison import Comparison
-from liftwise.results.evidence import Enrolment, Evidence, Headcount, Measured
+from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence, UnitCounts
 
 START, DAYS = date(2026, 3, 2), 28
 
@@ -33,11 +33,11 @@ def plan_on(day=None, *, agg="sum", window=None, phases=1):
 def read(plan, moments, entered=None, quantiles=None):
     """The headline effect. `entered` is the units by (day, phase, arm)."""
     entered = moments.units[None] if entered is None else entered
-    counts = Headcount(entered, entered)
+    counts = UnitCounts(entered, entered)
     last_entry = plan.dates.start + timedelta(len(entered), seconds=-1)
     enrolment = Enrolment(("a", "b"), "a", START, counts, counts, {}, {}, 0, 0, 0, last_entry, None, 0, False, {}, {})
     covariates = (("history", False),) * moments.covariates
-    evidence = Evidence(enrolment, {"y": Measured(moments, covariates=covariates, quantiles={"": (quantiles,)})})
+    evidence = Evidence(enrolment, {"y": MetricEvidence(moments, covariates=covariates, quantiles={"": (quantiles,)})})
     headline = next(candidates_of(plan, evidence, Comparison.of(plan, enrolment)))
     return judge(plan.experiment, [headline], {"y": Looks(plan, evidence).of(plan.outcomes[0])}, {})[0]
 

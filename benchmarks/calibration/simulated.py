@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from benchmarks.calibration.harness import DAYS, Rate, decides, misses, plan_on, read
 from liftwise.stats.inference import Look
 from liftwise.stats.moments import Moments
-from liftwise.stats.quantiles import Ladder, quantile_cells
+from liftwise.stats.quantiles import OrderStatistics, quantile_cells
 
 LIFT = 0.1
 
@@ -74,7 +74,7 @@ def quantile(random, lift, *, q, step=None):
     if step:
         values, truth = np.ceil(values / step) * step, np.ceil(truth / step) * step
     values *= 1 + lift * arm
-    ladders = {(0, a): Ladder(np.arange(1.0, (arm == a).sum() + 1), np.sort(values[arm == a])) for a in (0, 1)}
+    ladders = {(0, a): OrderStatistics(np.arange(1.0, (arm == a).sum() + 1), np.sort(values[arm == a])) for a in (0, 1)}
     limits = np.array([ladder.quantile(q) for ladder in ladders.values()])
     below = _moments([values <= limits[arm.astype(int)]], arm, cluster=unit)
     return read(plan_on(agg="quantile"), below, quantiles=quantile_cells(q, ladders, below)), truth

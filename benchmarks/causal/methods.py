@@ -16,14 +16,14 @@ from benchmarks.causal.families import Cohort
 def liftwise(cohort: Cohort, with_effects: bool) -> dict:
     from liftwise.errors import Unestimable
     from liftwise.stats import causal
-    from liftwise.stats.inference import Look, guarded
+    from liftwise.stats.inference import Look, with_safe_variance
 
-    design = causal.Design(causal.Sample(cohort.features), cohort.arms, ["control", "treated"])
+    design = causal.PropensityModel(causal.Sample(cohort.features), cohort.arms, ["control", "treated"])
     scores = design.aipw(cohort.outcome)
     found = scores.contrast()
     result = {"estimate": found.effect, "refused": causal.overlap(design).status == "fail"}
     try:
-        found = guarded(found, Look())
+        found = with_safe_variance(found, Look())
     except Unestimable:  # Too skewed. Its plain interval is still counted, so that refusing cannot raise coverage.
         result["refused"] = True
     result["margin"] = stdtrit(found.df, 0.975) * found.se

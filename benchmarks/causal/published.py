@@ -14,8 +14,8 @@ def show(name: str, found: Contrast, published: str, digits: int = 0) -> None:
     print(f"{name:34} {found.effect:,.{digits}f} ({found.se:,.{digits}f})   published {published}", flush=True)
 
 
-def design(features: pd.DataFrame, arms: pd.Series, learner: str = "auto", seed: int = 0) -> causal.Design:
-    return causal.Design(causal.Sample(features, None, learner, seed), arms.to_numpy(np.int64), ["0", "1"])
+def design(features: pd.DataFrame, arms: pd.Series, learner: str = "auto", seed: int = 0) -> causal.PropensityModel:
+    return causal.PropensityModel(causal.Sample(features, None, learner, seed), arms.to_numpy(np.int64), ["0", "1"])
 
 
 def values(column: pd.Series) -> np.ndarray:

@@ -23,7 +23,7 @@ def double_robustness(runs: int, n: int = 2_000) -> None:
         frames = {"right": pd.DataFrame({"x": x, "square": x**2}), "wrong": pd.DataFrame({"x": x})}
         samples = {name: causal.Sample(frame, learner="linear") for name, frame in frames.items()}
         for propensity, sample in samples.items():
-            design = causal.Design(sample, arms, LABELS)
+            design = causal.PropensityModel(sample, arms, LABELS)
             for outcome, other in samples.items():
                 found = design.aipw(y, predictions=causal.regress(other, y, arms).held_out).contrast()
                 covered = abs(found.effect - 1) < stdtrit(found.df, 0.975) * found.se
@@ -42,7 +42,7 @@ def heterogeneity(runs: int, n: int) -> None:
         if run // 6 % 2:
             arms, known = np.random.default_rng(run).integers(0, 2, n), np.full((n, 2), 0.5)
             y = y + cohort.average * (arms - cohort.arms)
-        summary, _ = causal.cate(causal.Design(causal.Sample(cohort.features), arms, LABELS, known).aipw(y))
+        summary, _ = causal.cate(causal.PropensityModel(causal.Sample(cohort.features), arms, LABELS, known).aipw(y))
         groups = [group.contrast for group in summary.groups]
         band = [causal.joint_critical_value(0.05, len(groups), group.df) * group.se for group in groups]
         covered = all(abs(g.effect - cohort.average) < width for g, width in zip(groups, band, strict=True))

@@ -150,8 +150,11 @@ def test_latency_cannot_win_because_the_slowest_users_left(metric):
     assert effect(readout).ci_high < 0
     assert readout.verdict.status == "review"
     assert "who is missing" in readout.verdict.text
-    guarded = timed(users(y=0.05), guardrails={"ms": "2%"}, **keys)
-    assert (effect(guarded, metric="ms").standing, guarded.verdict.status) == ("not_ruled_out", "review")
+    with_safe_variance = timed(users(y=0.05), guardrails={"ms": "2%"}, **keys)
+    assert (effect(with_safe_variance, metric="ms").standing, with_safe_variance.verdict.status) == (
+        "not_ruled_out",
+        "review",
+    )
 
 
 def test_a_trigger_dilutes_the_impact_and_must_not_depend_on_the_arm():

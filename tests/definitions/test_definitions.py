@@ -91,7 +91,7 @@ def test_defaults_the_file_and_overrides_merge_in_that_order(project, write):
     )
     write("experiments/e.yaml", USUAL + "alpha: 0.02\nend: 2026-03-29\nexclude: {new: users.new}")
     plan = project.plan("e", **{"owner": "y", "exclude.staff": None, "metrics.revenue.cap": "0.99"})
-    assert (plan.experiment.alpha, plan.experiment.owner, plan.totals[0].cap) == (0.02, "y", 0.99)
+    assert (plan.experiment.alpha, plan.experiment.owner, plan.parts[0].cap) == (0.02, "y", 0.99)
     assert set(plan.experiment.exclude) == {"bots", "new"}
     assert plan.dates.end == datetime(2026, 3, 29, 22, tzinfo=UTC)
 

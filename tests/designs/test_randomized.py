@@ -13,7 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 from liftwise import DataError, analyze
 from liftwise.results import wording
-from liftwise.stats.inference import Look, correct
+from liftwise.stats.inference import Look, adjust_p_values
 from tests.warehouses import check, effect
 
 RATIO = {"value": {"numerator": "y", "denominator": "d"}}
@@ -144,7 +144,7 @@ def test_interval_widths_follow_alpha(data):
 @pytest.mark.parametrize(("ours", "theirs"), [("bonferroni", "bonferroni"), ("holm", "holm"), ("bh", "fdr_bh")])
 def test_corrections_equal_statsmodels_and_their_intervals_agree(ours, theirs):
     for p in np.random.default_rng(2).random((12, 6)) ** 4:
-        adjusted, level = correct(p.tolist(), 0.05, ours)
+        adjusted, level = adjust_p_values(p.tolist(), 0.05, ours)
         np.testing.assert_allclose(adjusted, multipletests(p, method=theirs)[1])
         assert (p < level).tolist() == [each < 0.05 for each in adjusted]
 

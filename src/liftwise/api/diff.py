@@ -9,7 +9,7 @@ from liftwise.definitions.plan import Plan
 from liftwise.measure.reuse import FROM_MOMENTS, JUDGING, WORDING, changed_keys
 from liftwise.results import wording
 from liftwise.results.evidence import Evidence, Timeline
-from liftwise.results.history import Difference, Move, Run, changes_between
+from liftwise.results.history import Move, Run, RunDiff, changes_between
 from liftwise.results.result import Effect, Result
 
 _ANALYSIS = FROM_MOMENTS | {"estimand", "learner", "seed", "cost", "placebo", "model_units"}
@@ -18,7 +18,7 @@ _READING = JUDGING - {"primary", "guardrails", "secondary"}
 
 
 @dataclass(frozen=True)
-class Side:
+class StoredRun:
     run: Run
     plan: Plan
     evidence: Evidence
@@ -36,7 +36,7 @@ class Side:
     def read_until(self, source: str) -> datetime:
         """The first instant of a source that this run did not read."""
         dates = self.plan.dates
-        steps = [step for total in self.plan.totals for step in total.chain if step.source == source]
+        steps = [step for total in self.plan.parts for step in total.chain if step.source == source]
         horizon = dates.horizon(self.plan.experiment.sources[source].lag)
         ends = [(step.horizon or horizon) if step.window else dates.cutoff(step.horizon or horizon) for step in steps]
         return max(ends, default=dates.cutoff(horizon))
@@ -48,12 +48,12 @@ class Side:
         return dates.day(dates.cutoff(dates.horizon(max(source.lag for source in sources)))) - timedelta(days=1)
 
 
-def difference(before: Side, after: Side) -> Difference:
+def difference(before: StoredRun, after: StoredRun) -> RunDiff:
     kinds = changed_keys(before.result.definition, after.result.definition)
     same_rows = all(kind in WORDING | JUDGING | _ANALYSIS for kind in kinds.values())
     late = (*_late_units(before, after), *_late_rows(before, after), *_restated(before, after)) if same_rows else ()
     moves = tuple(_moves(before.result, after.result))
-    return Difference(
+    return RunDiff(
         before.run,
         after.run,
         changes_between(before.result.definition, after.result.definition),
@@ -68,7 +68,7 @@ def _more(number: float, noun: str) -> str:
     return wording.count(abs(number), f"{'more' if number > 0 else 'fewer'} {noun}")
 
 
-def _late_units(before: Side, after: Side) -> Iterator[str]:
+def _late_units(before: StoredRun, after: StoredRun) -> Iterator[str]:
     through, counts = min(before.last_whole_day, after.last_whole_day), []
     sides = before, after
     whole = not before.plan.assignment.time or len({s.read_until(s.plan.experiment.assignment) for s in sides}) == 1
@@ -79,14 +79,14 @@ def _late_units(before: Side, after: Side) -> Iterator[str]:
         yield f"{_more(extra, 'unit')} entered {'in the same dates' if whole else f'up to {wording.day(through)}'}."
 
 
-def _late_rows(before: Side, after: Side) -> Iterator[str]:
+def _late_rows(before: StoredRun, after: StoredRun) -> Iterator[str]:
     for name, feed in after.evidence.feeds.items():
         earlier = before.evidence.feeds.get(name)
         if earlier and earlier.rows != feed.rows and before.read_until(name) == after.read_until(name):
             yield f"{name} has {_more(feed.rows - earlier.rows, 'row')} in the same dates."
 
 
-def _restated(before: Side, after: Side) -> Iterator[str]:
+def _restated(before: StoredRun, after: StoredRun) -> Iterator[str]:
     """A primary metric's total as it stood on one day. A cap moves with all the data, so it tells nothing."""
     through = min(before.last_whole_day, after.last_whole_day)
     for outcome in after.plan.outcomes:
@@ -116,7 +116,7 @@ def _moves(before: Result, after: Result) -> Iterator[Move]:
         yield Move(*key, next(estimates), next(estimates), text(was, before), text(now, after))
 
 
-def _reasons(before: Side, after: Side, kinds: dict[str, str], is_late: bool) -> Iterator[str]:
+def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late: bool) -> Iterator[str]:
     old, new = before.result, after.result
     if old.experiment != new.experiment:
         yield "These are two different experiments."

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from liftwise.api.readout import Readout
     from liftwise.reports.site import Site
     from liftwise.results.drivers import Drivers
-    from liftwise.results.history import Difference, Run
+    from liftwise.results.history import Run, RunDiff
     from liftwise.results.planning import Replay, Sizing
     from liftwise.store.database import Database
     from liftwise.store.runs import Runs
@@ -139,7 +139,7 @@ class Project:
         readout = reanalyze(parent, overrides, shared, self.connect, self.pages.templates, fresh=fresh)
         return _warned(self._stored(readout))
 
-    def diff(self, run: str, other: str | None = None) -> "Difference":
+    def diff(self, run: str, other: str | None = None) -> "RunDiff":
         """What changed from `run` to `other`; with one run, from its parent or the official run before it."""
         from liftwise.api.diff import difference
         from liftwise.api.reanalysis import load

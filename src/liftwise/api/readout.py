@@ -19,11 +19,11 @@ from liftwise.errors import DataError, DefinitionError, Unestimable
 from liftwise.measure.evidence import measure, read_fitter
 from liftwise.measure.models import Models
 from liftwise.measure.whatif.accuracy import accuracy, aligned
-from liftwise.measure.whatif.questions import suppose
+from liftwise.measure.whatif.questions import answer_what_if
 from liftwise.modelling.fitter import Fitter
 from liftwise.reports.pages import readout_page, write_whole
 from liftwise.results.evidence import Evidence
-from liftwise.results.result import Answer, Check, Effect, Result, Verdict
+from liftwise.results.result import CheckResult, Effect, Result, Verdict, WhatIfEffect
 from liftwise.warehouse.engines.connection import Warehouse
 
 Connect = Callable[[], AbstractContextManager[Warehouse]]
@@ -46,7 +46,7 @@ class Readout:
     def of(cls, plan: Plan, connect: Connect, templates: Path | None = None) -> Self:
         with connect() as warehouse:
             evidence, models = measure(plan, warehouse)
-            evidence = suppose(evidence, models.fitter) if models.fitter else evidence
+            evidence = answer_what_if(evidence, models.fitter) if models.fitter else evidence
         return cls(conclude(plan, evidence, new_run_id()), plan, evidence, connect, templates, models)
 
     @property
@@ -59,7 +59,7 @@ class Readout:
         return self.result.verdict
 
     @property
-    def checks(self) -> tuple[Check, ...]:
+    def checks(self) -> tuple[CheckResult, ...]:
         return self.result.checks
 
     @property
@@ -70,12 +70,12 @@ class Readout:
     @property
     def population(self) -> pd.DataFrame:
         """The effect carried over: one row for each variant, metric and method."""
-        return _frame(Answer, self.result.population).rename(columns={"name": "variant"})
+        return _frame(WhatIfEffect, self.result.population).rename(columns={"name": "variant"})
 
     @property
     def policies(self) -> pd.DataFrame:
         """One row for each rule, metric, method, and arm for all that the rule is set against."""
-        return _frame(Answer, self.result.policies).rename(columns={"name": "policy"})
+        return _frame(WhatIfEffect, self.result.policies).rename(columns={"name": "policy"})
 
     @cached_property
     def fitter(self) -> Fitter:

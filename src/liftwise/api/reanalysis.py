@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from liftwise.api.diff import Side
+from liftwise.api.diff import StoredRun
 from liftwise.api.readout import Connect, Readout
 from liftwise.conclude.result import conclude, new_run_id
 from liftwise.definitions.catalog import define
@@ -31,10 +31,10 @@ class _AbsentLearner:
         return self.description
 
 
-def load(runs: Runs, reference: str) -> Side:
+def load(runs: Runs, reference: str) -> StoredRun:
     run = runs.find(reference)
     result = runs.result(run.run)
-    return Side(run, _plan(run, result, {}), runs.evidence(run.run), result)
+    return StoredRun(run, _plan(run, result, {}), runs.evidence(run.run), result)
 
 
 def _plan(run: Run, result: Result, overrides: Mapping[str, Any], shared: Document | None = None) -> Plan:
@@ -50,7 +50,7 @@ def _plan(run: Run, result: Result, overrides: Mapping[str, Any], shared: Docume
 
 
 def reanalyze(
-    parent: Side, overrides: Mapping[str, Any], shared: Document, connect: Connect, templates: Path, *, fresh: bool
+    parent: StoredRun, overrides: Mapping[str, Any], shared: Document, connect: Connect, templates: Path, *, fresh: bool
 ) -> Readout:
     if "as_of" in overrides:
         raise DefinitionError("A reanalysis keeps its run's as_of. For another, use 'liftwise run --as-of'.")

@@ -5,27 +5,30 @@ from contextlib import suppress
 from dataclasses import replace
 
 from liftwise.errors import Unestimable
-from liftwise.results.result import Answer, Check
-from liftwise.results.whatif import Scenario, Supposed
-from liftwise.stats.inference import Look, guarded, lift
+from liftwise.results.result import CheckResult, WhatIfEffect
+from liftwise.results.whatif import Scenario, WhatIfEvidence
+from liftwise.stats.inference import Look, lift, with_safe_variance
 
 
-def answers_of(scenarios: tuple[Scenario, ...], alpha: float, looks: dict[str, Look]) -> Iterator[Answer]:
+def answers_of(scenarios: tuple[Scenario, ...], alpha: float, looks: dict[str, Look]) -> Iterator[WhatIfEffect]:
     for each in scenarios:
-        answer = Answer(each.name, each.metric, each.method, each.against, reason=each.reason)
+        answer = WhatIfEffect(each.name, each.metric, each.method, each.against, reason=each.reason)
         try:
             yield _with_figures(answer, each, alpha, looks[each.metric])
         except Unestimable as reason:
             yield replace(answer, reason=str(reason))
 
 
-def _with_figures(answer: Answer, scenario: Scenario, alpha: float, look: Look) -> Answer:
+def _with_figures(answer: WhatIfEffect, scenario: Scenario, alpha: float, look: Look) -> WhatIfEffect:
     if value := scenario.value:
         half = look.critical(alpha, value.df) * value.se
         answer = replace(answer, value=value.effect, value_low=value.effect - half, value_high=value.effect + half)
     if gain := scenario.contrast:
         # A rule that gives everyone the arm that it is set against gains exactly nothing.
-        answer, gain = replace(answer, estimate=gain.effect, se=gain.se), guarded(gain, look) if gain.se else gain
+        answer, gain = (
+            replace(answer, estimate=gain.effect, se=gain.se),
+            with_safe_variance(gain, look) if gain.se else gain,
+        )
         critical = look.critical(alpha, gain.df)
         p_value = look.p_value(gain.effect / gain.se, gain.df) if gain.se else None
         low, high = gain.effect - critical * gain.se, gain.effect + critical * gain.se
@@ -36,8 +39,10 @@ def _with_figures(answer: Answer, scenario: Scenario, alpha: float, look: Look) 
     return answer
 
 
-def support_checks(supposed: Supposed) -> Iterator[Check]:
+def support_checks(supposed: WhatIfEvidence) -> Iterator[CheckResult]:
     """They never fail, since a question that cannot be answered takes nothing from the experiment."""
     if supposed.coverage:
-        yield Check("population_coverage", supposed.coverage.status, supposed.coverage.message)
-    yield from (Check("policy_support", each.status, f"{each.name}: {each.message}") for each in supposed.supports)
+        yield CheckResult("population_coverage", supposed.coverage.status, supposed.coverage.message)
+    yield from (
+        CheckResult("policy_support", each.status, f"{each.name}: {each.message}") for each in supposed.supports
+    )

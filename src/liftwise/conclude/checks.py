@@ -10,7 +10,7 @@ from liftwise.definitions.plan import Plan
 from liftwise.errors import Unestimable
 from liftwise.modelling.comparison import Comparison, planned_shares
 from liftwise.results.evidence import Enrolment, Evidence
-from liftwise.results.result import Check, Status
+from liftwise.results.result import CheckResult, Status
 from liftwise.results.wording import count, listing, p_equals
 from liftwise.stats.contrast import Contrast, Floats
 from liftwise.stats.counts import independence_p_value, separation, split_p_value
@@ -29,7 +29,7 @@ DOMINANT = 0.2
 STALE = timedelta(days=1)
 
 
-def enrolment_checks(plan: Plan, enrolment: Enrolment) -> Iterator[Check]:
+def enrolment_checks(plan: Plan, enrolment: Enrolment) -> Iterator[CheckResult]:
     e = plan.experiment
     if plan.randomized and plan.has_arms and not e.propensity:
         yield _sample_ratio(plan, enrolment)
@@ -54,7 +54,7 @@ def _shares(arms: tuple[str, ...], counts: Floats) -> str:
     return listing([f"{share:.1%} in {arm}" for arm, share in zip(arms, shares, strict=True)])
 
 
-def _sample_ratio(plan: Plan, enrolment: Enrolment) -> Check:
+def _sample_ratio(plan: Plan, enrolment: Enrolment) -> CheckResult:
     counts, shares = enrolment.assigned.draws.sum(axis=0), planned_shares(plan, enrolment)
     by_phase = [split_p_value(counts[[phase]], shares[[phase]]) for phase in range(len(counts))]
     p, worst = split_p_value(counts, shares), int(np.argmin(by_phase))
@@ -72,16 +72,18 @@ def _sample_ratio(plan: Plan, enrolment: Enrolment) -> Check:
             "and logging; if the split was changed on purpose, declare it in 'ramps'."
         )
     message = f"{seen}{planned} ({p_equals(p)})."
-    return Check("sample_ratio", status if p < ALARM else "pass", message + advice * (p < ALARM), p)
+    return CheckResult("sample_ratio", status if p < ALARM else "pass", message + advice * (p < ALARM), p)
 
 
-def _ratio_by_segment(enrolment: Enrolment) -> Check:
+def _ratio_by_segment(enrolment: Enrolment) -> CheckResult:
     tables = {name: segment.counts.draws for name, segment in enrolment.segments.items()}
     p_values = {name: independence_p_value(table.swapaxes(0, 1)) for name, table in tables.items()}
     name = min(p_values, key=lambda each: p_values[each])
     p = min(p_values[name] * len(p_values), 1.0)
     if p >= ALARM:
-        return Check("sample_ratio_by_segment", "pass", f"Every segment has the same mix of arms ({p_equals(p)}).", p)
+        return CheckResult(
+            "sample_ratio_by_segment", "pass", f"Every segment has the same mix of arms ({p_equals(p)}).", p
+        )
     table = tables[name].sum(axis=1)
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     level = int(((table - expected) ** 2 / np.maximum(expected, 1)).sum(axis=1).argmax())
@@ -90,14 +92,14 @@ def _ratio_by_segment(enrolment: Enrolment) -> Check:
         f"{_shares(enrolment.arms, table[level])}, unlike the rest ({p_equals(p)}). Look at logging there, and at "
         "whether the treatment changes this column."
     )
-    return Check("sample_ratio_by_segment", "warn", message, p)
+    return CheckResult("sample_ratio_by_segment", "warn", message, p)
 
 
-def _entry_times(plan: Plan, enrolment: Enrolment) -> Check:
+def _entry_times(plan: Plan, enrolment: Enrolment) -> CheckResult:
     draws = enrolment.assigned.draws
     p = independence_p_value(draws.swapaxes(0, 1))
     if p >= ALARM:
-        return Check("entry_times", "pass", f"The arms entered on the same days ({p_equals(p)}).", p)
+        return CheckResult("entry_times", "pass", f"The arms entered on the same days ({p_equals(p)}).", p)
     apart = max(separation(draws[:, phase]) for phase in range(draws.shape[1]))
     seen = f"The arms entered on different days: {apart:.0%} of one arm would have to move to match ({p_equals(p)})."
     status: Status
@@ -109,10 +111,10 @@ def _entry_times(plan: Plan, enrolment: Enrolment) -> Check:
         advice = "Entry time gives the arm away. Define time zero alike in all arms; for an opt-in, use 'adoption'."
     else:
         status, advice = ("warn", "The models adjust for entry time. Check that time zero means the same in all arms.")
-    return Check("entry_times", status, f"{seen} {advice}", p)
+    return CheckResult("entry_times", status, f"{seen} {advice}", p)
 
 
-def _inclusion(enrolment: Enrolment) -> Iterator[Check]:
+def _inclusion(enrolment: Enrolment) -> Iterator[CheckResult]:
     """Uneven loss selects on the treatment, and fails; but an uneven exclusion may be the cure."""
     kept = enrolment.entered.draws.sum(axis=0)
     for reason, gone in enrolment.left_out.items():
@@ -125,18 +127,20 @@ def _inclusion(enrolment: Enrolment) -> Iterator[Check]:
             status: Status = "pass" if p >= ALARM else "warn" if reason.startswith("excluded") else "fail"
             if reason == "no cluster" and status == "pass":
                 status, advice = "warn", " They are left out: give each a cluster, if only of its own."
-            yield Check("inclusion", status, f"{reason[0].upper()}{reason[1:]}: {seen} ({p_equals(p)}).{advice}", p)
+            yield CheckResult(
+                "inclusion", status, f"{reason[0].upper()}{reason[1:]}: {seen} ({p_equals(p)}).{advice}", p
+            )
 
 
-def _warn_if(name: str, found: object, wrong: str, fine: str) -> Check:
-    return Check(name, "warn", wrong) if found else Check(name, "pass", fine)
+def _warn_if(name: str, found: object, wrong: str, fine: str) -> CheckResult:
+    return CheckResult(name, "warn", wrong) if found else CheckResult(name, "pass", fine)
 
 
 def _some_units(number: int, enrolment: Enrolment) -> str:
     return f"{count(number, 'unit')} ({number / enrolment.entered.units.sum():.1%})"
 
 
-def _multiple_arms(plan: Plan, enrolment: Enrolment) -> Check:
+def _multiple_arms(plan: Plan, enrolment: Enrolment) -> CheckResult:
     seen = []
     if enrolment.in_several_arms:
         seen.append(_some_units(enrolment.in_several_arms, enrolment))
@@ -153,20 +157,20 @@ def _multiple_arms(plan: Plan, enrolment: Enrolment) -> Check:
     return _warn_if("multiple_arms", seen, wrong, "No unit was seen in more than one arm.")
 
 
-def _unknown_arms(enrolment: Enrolment) -> Check:
+def _unknown_arms(enrolment: Enrolment) -> CheckResult:
     labels = ", ".join(f"{label} ({units:,})" for label, units in enrolment.unknown_arms.items())
     number = sum(enrolment.unknown_arms.values())
     wrong = f"Left out for being in no known arm: {count(number, 'unit')}, in {labels}. Add any real arm to 'split'."
     return _warn_if("unknown_arms", number, wrong, "Every unit is in a known arm.")
 
 
-def _missing_ids(enrolment: Enrolment) -> Check:
+def _missing_ids(enrolment: Enrolment) -> CheckResult:
     rows = enrolment.without_id_or_time
     wrong = f"Dropped for having no id or no time: {count(rows, 'row')} of the assignment. Check its logging."
     return _warn_if("missing_ids", rows, wrong, "Every assignment row has an id and a time.")
 
 
-def _early_exposure(plan: Plan, enrolment: Enrolment) -> Check:
+def _early_exposure(plan: Plan, enrolment: Enrolment) -> CheckResult:
     what = "been exposed before the start"
     cure = "Their pre-period ends at that first exposure, so CUPED stays fair; early effects are not seen."
     if plan.experiment.adoption:
@@ -203,7 +207,7 @@ def uneven_presence(plan: Plan, evidence: Evidence, comparison: Comparison) -> d
     return uneven
 
 
-def data_checks(plan: Plan, evidence: Evidence, comparison: Comparison) -> Iterator[Check]:
+def data_checks(plan: Plan, evidence: Evidence, comparison: Comparison) -> Iterator[CheckResult]:
     if plan.method in ("cuped", "difference"):
         yield from _pre_period_balance(evidence, comparison)
     if evidence.feeds:
@@ -212,7 +216,7 @@ def data_checks(plan: Plan, evidence: Evidence, comparison: Comparison) -> Itera
     yield from _dominance(plan, evidence)
 
 
-def _pre_period_balance(evidence: Evidence, comparison: Comparison) -> Iterator[Check]:
+def _pre_period_balance(evidence: Evidence, comparison: Comparison) -> Iterator[CheckResult]:
     firsts: dict[str, Moments] = {}
     # Among all units where possible: who has a value may depend on the treatment.
     for measured in sorted(evidence.metrics.values(), key=lambda each: each.presence is not None):
@@ -235,10 +239,10 @@ def _pre_period_balance(evidence: Evidence, comparison: Comparison) -> Iterator[
                 "If it is measured after entry, remove it from 'covariates'; if exposures are logged late, set "
                 "'pre_period_end: start'. Otherwise check the randomisation."
             )
-        yield Check("pre_period_balance", "warn" if p < ALARM else "pass", message, p)
+        yield CheckResult("pre_period_balance", "warn" if p < ALARM else "pass", message, p)
 
 
-def _unjoined(evidence: Evidence) -> Check:
+def _unjoined(evidence: Evidence) -> CheckResult:
     shares = {name: feed.unjoined / feed.rows for name, feed in evidence.feeds.items() if feed.rows}
     listed = listing([f"{share:.1%} of {name}" for name, share in shares.items()]) or "none were read"
     seen = f"Events that belong to no unit of this experiment: {listed}."
@@ -247,7 +251,7 @@ def _unjoined(evidence: Evidence) -> Check:
     return _warn_if("unjoined_events", max(shares.values(), default=0) >= 0.99, f"{seen} {advice}", fine)
 
 
-def _stale(plan: Plan, evidence: Evidence) -> Check:
+def _stale(plan: Plan, evidence: Evidence) -> CheckResult:
     """A gap is suspect past a day, and past twenty of the source's usual gaps."""
     dates, late = plan.dates, []
     for name, feed in evidence.feeds.items():
@@ -261,7 +265,7 @@ def _stale(plan: Plan, evidence: Evidence) -> Check:
     return _warn_if("stale_source", late, wrong, "Every source reaches the last day read.")
 
 
-def _dominance(plan: Plan, evidence: Evidence) -> Iterator[Check]:
+def _dominance(plan: Plan, evidence: Evidence) -> Iterator[CheckResult]:
     shares = {}
     for outcome in (outcome for outcome in plan.outcomes if not outcome.is_quantile):
         measured = evidence.metrics.get(outcome.name)

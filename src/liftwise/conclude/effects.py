@@ -12,7 +12,7 @@ from liftwise.errors import Unestimable
 from liftwise.results.result import Effect, SegmentTest, Standing
 from liftwise.stats.causal import Instrumented
 from liftwise.stats.contrast import Contrast
-from liftwise.stats.inference import Look, correct, guarded, heterogeneity, lift
+from liftwise.stats.inference import Look, adjust_p_values, heterogeneity, lift, with_safe_variance
 
 
 def judge(
@@ -37,7 +37,7 @@ def judge(
         # A primary test that cannot be made yet still holds its share of alpha.
         members = [index for index in members if candidates[index].contrast or family == "primary"]
         raw = [_p_value(candidates[index], looks[candidates[index].outcome.name]) for index in members]
-        adjusted, level = correct(raw, experiment.alpha, "none" if experiment.correction == "none" else method)
+        adjusted, level = adjust_p_values(raw, experiment.alpha, "none" if experiment.correction == "none" else method)
         for index, p in zip(members, adjusted, strict=True):
             if (each := candidates[index]).contrast:
                 effect = _with_interval(each, each.contrast, looks[each.outcome.name], level)
@@ -52,7 +52,7 @@ def _guarded(candidate: Candidate, look: Look) -> Candidate:
     with suppress(Unestimable):
         effect = replace(effect, lift=lift(candidate.contrast, 0)[0])
     try:
-        return replace(candidate, effect=effect, contrast=guarded(candidate.contrast, look))
+        return replace(candidate, effect=effect, contrast=with_safe_variance(candidate.contrast, look))
     except Unestimable as reason:
         return replace(candidate, effect=replace(effect, se=effect.se or None, reason=str(reason)), contrast=None)
 
@@ -135,6 +135,8 @@ def segment_tests(
             contrast = _guarded(each, looks[each.outcome.name]).contrast
             levels[each.effect.metric, each.effect.variant, each.effect.segment] += [contrast] if contrast else []
     raw = {key: looks[key[0]].spent(p) for key, each in levels.items() if (p := heterogeneity(each)) is not None}
-    adjusted, _ = correct(list(raw.values()), experiment.alpha, "none" if experiment.correction == "none" else "bh")
+    adjusted, _ = adjust_p_values(
+        list(raw.values()), experiment.alpha, "none" if experiment.correction == "none" else "bh"
+    )
     p_values = dict(zip(raw, adjusted, strict=True))
     return [SegmentTest(*key, p_values.get(key), p_values.get(key, 1) < experiment.alpha) for key in levels]

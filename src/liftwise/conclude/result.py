@@ -16,8 +16,8 @@ from liftwise.conclude.summaries import courses_of, impacts_of, progress_of, res
 from liftwise.conclude.verdict import Judge
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.modelling.comparison import Comparison
-from liftwise.results.evidence import Enrolment, Evidence, Measured
-from liftwise.results.result import Check, Effect, MetricInfo, Result, Verdict
+from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence
+from liftwise.results.result import CheckResult, Effect, MetricInfo, Result, Verdict
 from liftwise.stats.contrast import Floats
 from liftwise.stats.inference import Look
 
@@ -39,7 +39,7 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
     checks = [
         *enrolment_checks(plan, enrolment),
         *(study_checks(plan, models) if models else ()),
-        *(Check("inclusion", "warn", message) for message in uneven.values()),
+        *(CheckResult("inclusion", "warn", message) for message in uneven.values()),
         *data_checks(plan, evidence, comparison),
         *support_checks(evidence.supposed),
     ]
@@ -90,7 +90,9 @@ def _entered(comparison: Comparison, enrolment: Enrolment) -> dict[str, tuple[tu
     return {name: tuple(zip(days, map(int, daily[:, code]), strict=True)) for code, name in enumerate(comparison.names)}
 
 
-def _info(plan: Plan, outcome: Outcome, measured: Measured | None, effects: list[Effect], look: Look) -> MetricInfo:
+def _info(
+    plan: Plan, outcome: Outcome, measured: MetricEvidence | None, effects: list[Effect], look: Look
+) -> MetricInfo:
     metric = outcome.metric
     own = [effect for effect in effects if effect.metric == outcome.name and effect.segment is None]
     adjusted, plain = (sum((e.se or 0) ** 2 for e in own if e.method == method) for method in ("cuped", "difference"))
@@ -108,7 +110,7 @@ def _info(plan: Plan, outcome: Outcome, measured: Measured | None, effects: list
     )
 
 
-def _is_yes_or_no(outcome: Outcome, measured: Measured | None) -> bool:
+def _is_yes_or_no(outcome: Outcome, measured: MetricEvidence | None) -> bool:
     if all(total.agg == "any" for total in outcome.parts):
         return True
     return measured is not None and outcome.parts[0].horizon is None and measured.overall.is_yes_or_no

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from liftwise.definitions.plan import Plan
-from liftwise.results.evidence import BALANCED, Comparability, Modelled
-from liftwise.results.result import Check, Study
+from liftwise.results.evidence import BALANCED, Comparability, ModelEvidence
+from liftwise.results.result import CheckResult, Study
 from liftwise.results.wording import arm, figure, listing, p_equals
 from liftwise.stats.causal import Sensitivity
 from liftwise.stats.inference import plain_p_value
@@ -18,7 +18,7 @@ _UNCONFOUNDED = (
 )
 
 
-def describe_study(plan: Plan, models: Modelled, names: tuple[str, ...]) -> Study | None:
+def describe_study(plan: Plan, models: ModelEvidence, names: tuple[str, ...]) -> Study | None:
     e = plan.experiment
     if plan.method in ("cuped", "difference"):
         return None
@@ -52,10 +52,10 @@ def describe_study(plan: Plan, models: Modelled, names: tuple[str, ...]) -> Stud
     return Study(question, (*assumptions, _NO_INTERFERENCE), models.features, models.comparability)
 
 
-def study_checks(plan: Plan, models: Modelled) -> Iterator[Check]:
+def study_checks(plan: Plan, models: ModelEvidence) -> Iterator[CheckResult]:
     for each in models.comparability:
         about = f"{each.variant}: " if len(models.comparability) > 1 else ""
-        yield Check("overlap", each.overlap.status, about + each.overlap.message)
+        yield CheckResult("overlap", each.overlap.status, about + each.overlap.message)
         yield _balance(each, about, logged=bool(plan.experiment.propensity))
         yield from _weights(each, about)
         if each.placebo:
@@ -69,7 +69,9 @@ def study_checks(plan: Plan, models: Modelled) -> Iterator[Check]:
                 if plan.experiment.placebo
                 else " The estimate does adjust for it, but selection that the rest misses may run on more than this."
             )
-            yield Check("placebo", "warn" if p < PLACEBO_ALARM else "pass", seen + advice * (p < PLACEBO_ALARM), p)
+            yield CheckResult(
+                "placebo", "warn" if p < PLACEBO_ALARM else "pass", seen + advice * (p < PLACEBO_ALARM), p
+            )
     if models.giveaway:
         found = models.giveaway
         message = (
@@ -77,9 +79,9 @@ def study_checks(plan: Plan, models: Modelled) -> Iterator[Check]:
             "measured after "
             "the arm was chosen, remove it; if it decided the arm, there are no comparable units."
         )
-        yield Check("revealing_covariate", "warn" if plan.experiment.propensity else "fail", message)
+        yield CheckResult("revealing_covariate", "warn" if plan.experiment.propensity else "fail", message)
     elif models.comparability:
-        yield Check("revealing_covariate", "pass", "No covariate gives the arm away.")
+        yield CheckResult("revealing_covariate", "pass", "No covariate gives the arm away.")
     for variant, found_sensitivity in models.sensitivity.items():
         yield _sensitivity(found_sensitivity, f"{variant}: " * (len(models.sensitivity) > 1), plan.experiment.alpha)
     firsts = (fit for fit in models.fits if fit.instrumented and fit.segment is None)
@@ -88,16 +90,16 @@ def study_checks(plan: Plan, models: Modelled) -> Iterator[Check]:
         seen = f"The instruments fix {fit.variant} exactly." if f is None else f"The first-stage F is {figure(f)}."
         advice = " The instrument is weak: ignore the estimate and its standard error, and read only the interval."
         weak = f is not None and f < STRONG_F
-        yield Check("instrument_strength", "warn" if weak else "pass", seen + advice * weak)
+        yield CheckResult("instrument_strength", "warn" if weak else "pass", seen + advice * weak)
 
 
-def _balance(each: Comparability, about: str, *, logged: bool) -> Check:
+def _balance(each: Comparability, about: str, *, logged: bool) -> CheckResult:
     if not each.balance:
         message = "No covariate varies, so nothing was adjusted for. List the confounders in 'covariates'."
         return (
-            Check("balance", "pass", "There are no covariates to balance.")
+            CheckResult("balance", "pass", "There are no covariates to balance.")
             if logged
-            else Check("balance", "warn", about + message)
+            else CheckResult("balance", "warn", about + message)
         )
     worst, before = (max(each.balance, key=lambda row: abs(row.after)), max(abs(row.before) for row in each.balance))
     seen = (
@@ -106,26 +108,26 @@ def _balance(each: Comparability, about: str, *, logged: bool) -> Check:
     )
     off = abs(worst.after) > BALANCED
     advice = f" Above {BALANCED} the estimate leans on the outcome model: trust IPW less, or try 'estimand: overlap'."
-    return Check("balance", "warn" if off else "pass", seen + advice * off)
+    return CheckResult("balance", "warn" if off else "pass", seen + advice * off)
 
 
-def _weights(each: Comparability, about: str) -> Iterator[Check]:
+def _weights(each: Comparability, about: str) -> Iterator[CheckResult]:
     both = each.overlap.control_weights, each.overlap.variant_weights
     thin = min(side.effective_size / side.units for side in both) < 0.1
     sizes = [f"{side.effective_size:,.0f} of {side.units:,}" for side in both]
     message = f"{about}Weighted, the control's units count as {sizes[0]}, and those of {each.variant} as {sizes[1]}."
     advice = " A small part of the data carries the estimate; 'estimand: overlap' spreads the weight."
-    yield Check("effective_sample_size", "warn" if thin else "pass", message + advice * thin)
+    yield CheckResult("effective_sample_size", "warn" if thin else "pass", message + advice * thin)
     top = max(both, key=lambda side: side.top_percent_share - 1 / side.units)
     heavy = top.top_percent_share > 0.25 and top.units >= 20
     message = (
         f"{about}The heaviest 1% of an arm's units hold {top.top_percent_share:.0%} of its weight. None was "
         "clipped or trimmed."
     )
-    yield Check("weight_concentration", "warn" if heavy else "pass", message + advice * heavy)
+    yield CheckResult("weight_concentration", "warn" if heavy else "pass", message + advice * heavy)
 
 
-def _sensitivity(found: Sensitivity, about: str, alpha: float) -> Check:
+def _sensitivity(found: Sensitivity, about: str, alpha: float) -> CheckResult:
     to_zero, to_doubt = found.robustness_value(), found.robustness_value(alpha)
     message = (
         f"{about}A hidden confounder would have to explain {to_zero:.1%} of what is left of both the treatment and the "
@@ -134,6 +136,6 @@ def _sensitivity(found: Sensitivity, about: str, alpha: float) -> Check:
     fragile = bool(found.benchmark and 0 < to_doubt < found.benchmark.strength)
     if found.benchmark:
         message += f" The strongest measured one, {found.benchmark.covariate}, explains {found.benchmark.strength:.1%}."
-    return Check(
+    return CheckResult(
         "sensitivity", "warn" if fragile else "pass", message + " One as strong could overturn the result." * fragile
     )

@@ -9,12 +9,12 @@ from liftwise.conclude.peeking import Looks
 from liftwise.definitions.plan import Plan
 from liftwise.errors import Unestimable
 from liftwise.modelling.comparison import Comparison
-from liftwise.results.evidence import Evidence, Responders
-from liftwise.results.result import Course, Effect, Estimate, Impact, MetricInfo, Progress, Response
+from liftwise.results.evidence import CateEvidence, Evidence
+from liftwise.results.result import CateSummary, Effect, EffectOverTime, Estimate, Impact, MetricInfo, Progress
 from liftwise.stats.causal import joint_critical_value
 from liftwise.stats.contrast import Contrast
 from liftwise.stats.cuped import Cells, adjust_each
-from liftwise.stats.inference import TOO_SKEWED, Look, correct, guarded
+from liftwise.stats.inference import TOO_SKEWED, Look, adjust_p_values, with_safe_variance
 from liftwise.stats.power import detectable
 
 
@@ -69,7 +69,7 @@ def impacts_of(
             yield Impact(effect.metric, effect.variant, units, Estimate(*(end * units for end in ends)), diluted)
 
 
-def courses_of(looks: Looks, comparison: Comparison, headlines: list[Effect]) -> Iterator[Course]:
+def courses_of(looks: Looks, comparison: Comparison, headlines: list[Effect]) -> Iterator[EffectOverTime]:
     """The cumulative band holds over all days at once; the band by age is for each day alone. Neither is
     drawn for clustered designs, whose daily errors are not measured."""
     plan = looks.plan
@@ -79,7 +79,7 @@ def courses_of(looks: Looks, comparison: Comparison, headlines: list[Effect]) ->
     def point(cells: Cells, code: int, look: Look) -> Iterator[Estimate]:
         with suppress(Unestimable):
             # Skewness is not measured by day, so the safer variance is always used.
-            contrast = guarded(replace(cells.contrast(0, code), skew=TOO_SKEWED), look)
+            contrast = with_safe_variance(replace(cells.contrast(0, code), skew=TOO_SKEWED), look)
             bare = plan.experiment.cluster is not None
             yield Estimate(contrast.effect) if bare else _estimate(contrast, plan.experiment.alpha, look)
 
@@ -99,7 +99,7 @@ def courses_of(looks: Looks, comparison: Comparison, headlines: list[Effect]) ->
                 for estimate in point(cells, code, own[day])
             )
             by_age = tuple((age, estimate) for age, cells in enumerate(ages) for estimate in point(cells, code, Look()))
-            yield Course(outcome.name, variant, cumulative, by_age)
+            yield EffectOverTime(outcome.name, variant, cumulative, by_age)
 
 
 def _estimate(contrast: Contrast, alpha: float, look: Look | None = None) -> Estimate:
@@ -110,16 +110,16 @@ def _within(contrast: Contrast, critical: float) -> Estimate:
     return Estimate(contrast.effect, contrast.effect - critical * contrast.se, contrast.effect + critical * contrast.se)
 
 
-def responses_of(plan: Plan, responders: tuple[Responders, ...], looks: dict[str, Look]) -> Iterator[Response]:
+def responses_of(plan: Plan, responders: tuple[CateEvidence, ...], looks: dict[str, Look]) -> Iterator[CateSummary]:
     e = plan.experiment
     raw = [looks[each.metric].spent(each.found.p_value) if each.found else 1.0 for each in responders]
-    for each, p in zip(responders, correct(raw, e.alpha, e.correction)[0], strict=True):
+    for each, p in zip(responders, adjust_p_values(raw, e.alpha, e.correction)[0], strict=True):
         if (found := each.found) is None:
-            yield Response(each.metric, each.variant, each.reason)
+            yield CateSummary(each.metric, each.variant, each.reason)
             continue
         groups = [group.contrast for group in found.groups]
         curve = zip(found.targeting.shares, found.targeting.gains, strict=True)
-        yield Response(
+        yield CateSummary(
             each.metric,
             each.variant,
             p_value=p,

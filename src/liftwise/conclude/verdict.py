@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from liftwise.conclude.effects import guardrail_state
 from liftwise.definitions.plan import Plan
 from liftwise.results import wording
-from liftwise.results.evidence import Modelled
-from liftwise.results.result import Check, Effect, MetricInfo, Progress, Standing, Verdict, VerdictStatus
+from liftwise.results.evidence import ModelEvidence
+from liftwise.results.result import CheckResult, Effect, MetricInfo, Progress, Standing, Verdict, VerdictStatus
 
 _INVALID = "Do not use these results."
 _FINDINGS_TOLD = 2
@@ -52,11 +52,11 @@ def _first_few(sentences: list[str]) -> str:
 class Judge:
     plan: Plan
     headlines: list[Effect]
-    checks: list[Check]
+    checks: list[CheckResult]
     metrics: dict[str, MetricInfo]
     progress: Progress | None
     uneven: dict[tuple[str, str], str]
-    models: Modelled | None
+    models: ModelEvidence | None
 
     def verdict(self) -> Verdict:
         arms = self._arms()

@@ -13,7 +13,7 @@ Role = Literal["primary", "guardrail", "secondary"]
 
 
 @dataclass(frozen=True)
-class Total:
+class MetricPart:
     """One number for each unit: a plain metric, or one part of a ratio."""
 
     name: str
@@ -23,12 +23,12 @@ class Total:
     where: str | None
     window: tuple[timedelta, timedelta] | None
     cap: float | None
-    after: "Total | None"
+    after: "MetricPart | None"
     horizon: datetime | None
     """The first instant not read; None for a value in a table of units."""
 
     @property
-    def chain(self) -> tuple["Total", ...]:
+    def chain(self) -> tuple["MetricPart", ...]:
         """The steps of its funnel, itself last."""
         return (*self.after.chain, self) if self.after else (self,)
 
@@ -38,7 +38,7 @@ class Outcome:
     name: str
     role: Role
     metric: Metric
-    parts: tuple[Total, ...]
+    parts: tuple[MetricPart, ...]
     """One total, or a numerator and a denominator."""
     margin: float | None
 
@@ -53,7 +53,7 @@ class Plan:
     experiment: Experiment
     dates: Dates
     outcomes: tuple[Outcome, ...]
-    histories: dict[str, tuple[Total, ...]]
+    histories: dict[str, tuple[MetricPart, ...]]
     """The metrics named as covariates or features, with their parts."""
     end_moved: bool = False
     """Whether an earlier look had another `end`, which leaves only the confidence sequence."""
@@ -92,7 +92,7 @@ class Plan:
     @property
     def timed(self) -> bool:
         """Whether the data grows with time, so that it can be looked at more than once."""
-        return self.assignment.time is not None or any(total.horizon for total in self.totals)
+        return self.assignment.time is not None or any(total.horizon for total in self.parts)
 
     @property
     def splits(self) -> list[dict[str, float]]:
@@ -101,7 +101,7 @@ class Plan:
         return [self.experiment.split or {}, *(split for _, split in ramps)]
 
     @cached_property
-    def totals(self) -> tuple[Total, ...]:
+    def parts(self) -> tuple[MetricPart, ...]:
         parts = [*(outcome.parts for outcome in self.outcomes), *self.histories.values()]
         return tuple(dict.fromkeys(total for each in parts for total in each))
 

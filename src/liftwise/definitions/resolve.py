@@ -7,7 +7,7 @@ from liftwise.definitions.dates import Dates, When
 from liftwise.definitions.design import check_design
 from liftwise.definitions.ids import check_ids, names_in
 from liftwise.definitions.models import Experiment, Metric, Source
-from liftwise.definitions.plan import Outcome, Plan, Role, Total, features_of
+from liftwise.definitions.plan import MetricPart, Outcome, Plan, Role, features_of
 from liftwise.definitions.suggestions import nearest, suggest
 from liftwise.definitions.validation import explain
 from liftwise.errors import DefinitionError, WrongKey
@@ -21,7 +21,7 @@ def make_plan(definition: Definition, as_of: When = None) -> Plan:
         resolver = _Resolver(definition, Dates.of(experiment, as_of))
         plan = Plan(definition.name, experiment, resolver.dates, resolver.outcomes(), resolver.histories())
         _check_uses(plan)
-        check_ids(experiment, {step.source for total in plan.totals for step in total.chain if step.source})
+        check_ids(experiment, {step.source for total in plan.parts for step in total.chain if step.source})
     except WrongKey as fault:
         raise DefinitionError(explain(fault, definition.document, definition.file)) from None
     return plan
@@ -66,7 +66,7 @@ class _Resolver:
                 outcomes[name] = Outcome(name, role, metric, self._parts(name), e.guardrails.get(name))
         return tuple(outcomes.values())
 
-    def histories(self) -> dict[str, tuple[Total, ...]]:
+    def histories(self) -> dict[str, tuple[MetricPart, ...]]:
         named = (name for name in features_of(self.experiment) if name in self.metrics)
         parts = {name: self._parts(name) for name in named if name not in self.experiment.segments}
         return {name: each for name, each in parts.items() if all(total.horizon for total in each)}
@@ -82,7 +82,7 @@ class _Resolver:
             )
         return Metric()
 
-    def _parts(self, name: str) -> tuple[Total, ...]:
+    def _parts(self, name: str) -> tuple[MetricPart, ...]:
         metric = self.metrics.get(name, Metric())
         if not (metric.numerator and metric.denominator):
             return (self._total(name, ()),)
@@ -103,7 +103,7 @@ class _Resolver:
             for part in parts
         )
 
-    def _total(self, name: str, later_steps: tuple[str, ...]) -> Total:
+    def _total(self, name: str, later_steps: tuple[str, ...]) -> MetricPart:
         metric, path = self.metrics.get(name, Metric()), ("metrics", name)
         source = _source(self.experiment, metric.source, *path, "source") if metric.source else None
         if source is None or source.time is None:
@@ -114,7 +114,7 @@ class _Resolver:
                 None if agg == "count" or (agg == "any" and (metric.where or metric.source)) else name
             )
             own = None if metric.source == self.experiment.assignment else metric.source
-            return Total(name, own, agg, expr, metric.where, None, metric.cap, None, None)
+            return MetricPart(name, own, agg, expr, metric.where, None, metric.cap, None, None)
         if metric.agg is None:
             raise WrongKey("add 'agg', such as sum, count or any, to turn a unit's events into a number.", *path)
         if metric.expr is None and metric.agg not in ("count", "any"):
@@ -128,7 +128,7 @@ class _Resolver:
                 raise WrongKey("the funnel goes round in a circle. Remove one step.", *path, "after")
             after = self._total(metric.after, (*later_steps, name))
             horizon = min(horizon, after.horizon or horizon)
-        return Total(
+        return MetricPart(
             name, metric.source, metric.agg, metric.expr, metric.where, metric.window, metric.cap, after, horizon
         )
 

@@ -17,7 +17,7 @@ from liftwise.errors import DataError, DefinitionError
 from liftwise.reports.pages import drivers_page, write_whole
 from liftwise.results.drivers import Driver, Drivers
 from liftwise.results.wording import listing
-from liftwise.stats.inference import correct
+from liftwise.stats.inference import adjust_p_values
 
 NEAR_DUPLICATE = 0.15
 """A feature is one if the others leave less than this share of its variance."""
@@ -114,7 +114,9 @@ def _search(layout: Layout, outcome: str, alpha: float, lags: int | None) -> Dri
     findings = {name: trial.test(columns) for name, columns in layout.features.items()}
     # Benjamini and Yekutieli's factor, which makes the rate hold however the tests depend on each other.
     factor = sum(1 / rank for rank in range(1, len(findings) + 1))
-    q_values = np.minimum(factor * np.array(correct([each.p_value for each in findings.values()], alpha, "bh")[0]), 1)
+    q_values = np.minimum(
+        factor * np.array(adjust_p_values([each.p_value for each in findings.values()], alpha, "bh")[0]), 1
+    )
     selected = [name for name, q_value in zip(findings, q_values, strict=True) if q_value <= alpha]
     model = trial.final_model([column for name in selected for column in layout.features[name]])
     hidden, rows = _hidden(trial, findings, selected, alpha), []

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from liftwise.results.evidence import Enrolment, Headcount, Segment
+from liftwise.results.evidence import Enrolment, Segment, UnitCounts
 from liftwise.warehouse.clock import DAY, EPOCH, from_micros
 from liftwise.warehouse.queries.layout import Reduced
 from liftwise.warehouse.units.counts import Count, reason_left_out
@@ -24,12 +24,12 @@ def enrolment_of(survey: Survey, draws: Reduced) -> Enrolment:
     first = min(count.day or 0 for count in assigned) // DAY
     days = max(count.entry_day or 0 for count in assigned) // DAY - first + 1
 
-    def tally(counts: list[Count], day: Callable[[Count], int | None] | None = None) -> Headcount:
+    def tally(counts: list[Count], day: Callable[[Count], int | None] | None = None) -> UnitCounts:
         table = np.zeros((2, days, *grid))
         for count in counts:
             index = (day(count) or 0) // DAY - first if day else 0
             table[:, index, count.phase, codes[str(count.label)]] += count.units, count.draws
-        return Headcount(*(table if day else table[:, 0]))
+        return UnitCounts(*(table if day else table[:, 0]))
 
     unknown: Counter[str] = Counter()
     for count in census.counts:
@@ -58,7 +58,7 @@ def enrolment_of(survey: Survey, draws: Reduced) -> Enrolment:
         stops=census.stops,
         segments={
             name: Segment(
-                survey.levels[name].labels, Headcount(m.units, (m.sums[..., 1] + m.centre[0] * m.units).round())
+                survey.levels[name].labels, UnitCounts(m.units, (m.sums[..., 1] + m.centre[0] * m.units).round())
             )
             for name, m in draws.segments.items()
         },

@@ -7,14 +7,14 @@ from typing import TypeVar
 import numpy as np
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import Outcome, Plan, Total
+from liftwise.definitions.plan import MetricPart, Outcome, Plan
 from liftwise.errors import DataError, DefinitionError, QueryError
 from liftwise.measure.enrolment import enrolment_of
 from liftwise.measure.models import Models, fit_models, needs_rows
 from liftwise.measure.timelines import measure_timelines
 from liftwise.modelling.comparison import Comparison
 from liftwise.modelling.fitter import Fitter, blank_fitter
-from liftwise.results.evidence import Evidence, Feed, Measured
+from liftwise.results.evidence import Evidence, MetricEvidence, SourceActivity
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import from_micros
 from liftwise.warehouse.engines.connection import Warehouse
@@ -26,7 +26,7 @@ from liftwise.warehouse.queries.quantiles import read_quantiles
 from liftwise.warehouse.units.sources import Sources
 from liftwise.warehouse.units.table import AUDIT, Survey, UnitTable, broken_totals
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 
 def measure(plan: Plan, warehouse: Warehouse) -> tuple[Evidence, Models]:
@@ -38,17 +38,17 @@ def measure(plan: Plan, warehouse: Warehouse) -> tuple[Evidence, Models]:
     return replace(evidence, sql=tuple((each.purpose, each.sql) for each in warehouse.statements)), models
 
 
-def with_units(plan: Plan, warehouse: Warehouse, read: Callable[[UnitTable, dict[str, str]], Answer]) -> Answer:
+def with_units(plan: Plan, warehouse: Warehouse, read: Callable[[UnitTable, dict[str, str]], T]) -> T:
     """Calls `read` with the unit table of the metrics that work, and the errors of those that do not."""
     sources = Sources(plan, warehouse)
     sources[plan.experiment.assignment]
 
-    def attempt(broken: dict[Total, str]) -> Answer:
+    def attempt(broken: dict[MetricPart, str]) -> T:
         for name, parts in plan.histories.items():
             for total in broken.keys() & parts:
                 raise DataError(f"The covariate '{name}' cannot be computed: {broken[total]}")
         errors = {each.name: broken[total] for each in plan.outcomes for total in each.parts if total in broken}
-        return read(Survey.take(sources, [total for total in plan.totals if total not in broken]).build(), errors)
+        return read(Survey.take(sources, [total for total in plan.parts if total not in broken]).build(), errors)
 
     broken = broken_totals(sources, by_reading=False)
     try:
@@ -120,7 +120,7 @@ def _measure_moments(units: UnitTable, outcomes: list[Outcome]) -> Evidence:
     (draws, *reduced), audit = reduce(survey.warehouse, grid, blocks, "Moments", _audit(units))
     present = {name: each.overall for name, each in zip(presence, reduced[len(planned) :], strict=True)}
     metrics = {
-        outcome.name: Measured(
+        outcome.name: MetricEvidence(
             overall=each.overall,
             segments=each.segments,
             covariates=tuple((covariate.origin, covariate.declared) for covariate in covariates),
@@ -135,7 +135,7 @@ def _measure_moments(units: UnitTable, outcomes: list[Outcome]) -> Evidence:
     for source, stem in survey.audited.items():
         rows, unjoined, newest = (audit[f"{stem}_{part}"] for part in AUDIT)
         latest = None if newest is None else from_micros(newest)
-        feeds[source] = Feed(int(rows or 0), int(unjoined or 0), latest, survey.sources.time(source).daily)
+        feeds[source] = SourceActivity(int(rows or 0), int(unjoined or 0), latest, survey.sources.time(source).daily)
     return Evidence(enrolment_of(survey, draws), metrics, feeds=feeds)
 
 

@@ -27,10 +27,10 @@ def unit_frame(plan: Plan, warehouse: Warehouse) -> pd.DataFrame:
 
 def unit_sql(plan: Plan, warehouse: Warehouse) -> str:
     """One statement that stands alone: no temporary table is named in it."""
-    survey = Survey.take(Sources(plan, warehouse), list(plan.totals))
+    survey = Survey.take(Sources(plan, warehouse), list(plan.parts))
     warehouse.keeps_tables = False
     sources = Sources(plan, warehouse)
-    assignment = read_assignment(sources, [total for total in plan.totals if not total.horizon])
+    assignment = read_assignment(sources, [total for total in plan.parts if not total.horizon])
     census = replace(survey.census, enrolled=phased_enrolment(sources, assignment)[0])
     return warehouse.sql(Survey(sources, assignment, census, survey.totals).unit_query()) + ";"
 

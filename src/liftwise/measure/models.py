@@ -12,7 +12,7 @@ from liftwise.errors import Unestimable
 from liftwise.modelling.comparison import Comparison
 from liftwise.modelling.features import Features
 from liftwise.modelling.fitter import Fitter
-from liftwise.results.evidence import Comparability, Enrolment, Evidence, Fit, Modelled, Responders
+from liftwise.results.evidence import CateEvidence, Comparability, Enrolment, Evidence, Fit, ModelEvidence
 from liftwise.stats import causal
 from liftwise.stats.contrast import Contrast, Floats
 from liftwise.stats.crossed import crossed_contrast
@@ -36,13 +36,13 @@ def needs_rows(plan: Plan, enrolment: Enrolment) -> bool:
     return bool(plan.method not in ("cuped", "difference") or asked or enrolment.clusters_span_arms)
 
 
-def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> tuple[Modelled, Models]:
+def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> tuple[ModelEvidence, Models]:
     plan = units.survey.plan
     share = plan.experiment.model_units / evidence.enrolment.entered.units.sum()
     rows = Rows.read(units, share)
     outcomes = [each for each in plan.outcomes if each.name in evidence.metrics and not each.is_quantile]
     fitter = Fitter(plan, rows, Features.of(rows), comparison, evidence.enrolment)
-    modelled = Modelled(len(rows.table), bool(share < 1), tuple(fitter.features.frame.columns))
+    modelled = ModelEvidence(len(rows.table), bool(share < 1), tuple(fitter.features.frame.columns))
     sensitivity: dict[str, causal.Sensitivity] = {}
     fits = (_arm_fits(fitter, each) if plan.has_arms else _dose_fits(fitter, each, sensitivity) for each in outcomes)
     modelled = replace(modelled, fits=tuple(fit for own in fits for fit in own), sensitivity=sensitivity)
@@ -57,9 +57,9 @@ def fit_models(units: UnitTable, evidence: Evidence, comparison: Comparison) -> 
         for code, variant in comparison.variants:
             try:
                 found, effects[outcome.name, variant] = _responders(fitter, outcome, code)
-                responders.append(Responders(outcome.name, variant, found))
+                responders.append(CateEvidence(outcome.name, variant, found))
             except Unestimable as reason:
-                responders.append(Responders(outcome.name, variant, None, str(reason)))
+                responders.append(CateEvidence(outcome.name, variant, None, str(reason)))
     modelled = replace(modelled, responders=tuple(responders))
     return modelled, Models(fitter.features, effects, fitter if plan.has_arms else None)
 
@@ -131,15 +131,15 @@ def _dose_fits(fitter: Fitter, outcome: Outcome, sensitivity: dict[str, causal.S
             yield _attempt(blank, estimate, method, values, segment is None)
 
 
-def _diagnosed(fitter: Fitter, modelled: Modelled, outcome: Outcome) -> Modelled:
+def _diagnosed(fitter: Fitter, modelled: ModelEvidence, outcome: Outcome) -> ModelEvidence:
     estimand, variants = fitter.plan.experiment.estimand, fitter.comparison.variants
     scores = fitter.scores(outcome, fitter.plan.method)
     name, placebos = _placebo(fitter, outcome)
     comparability = tuple(
         Comparability(
             variant,
-            causal.overlap(scores.design, estimand, code),
-            causal.balance(scores.design, estimand, code),
+            causal.overlap(scores.propensity, estimand, code),
+            causal.balance(scores.propensity, estimand, code),
             placebos[code - 1] if placebos else None,
         )
         for code, variant in variants
@@ -149,7 +149,9 @@ def _diagnosed(fitter: Fitter, modelled: Modelled, outcome: Outcome) -> Modelled
             robust = fitter.scores(outcome, "aipw")
             sensitivity = {variant: causal.sensitivity(robust, code) for code, variant in variants}
             modelled = replace(modelled, sensitivity=sensitivity)
-    return replace(modelled, comparability=comparability, giveaway=causal.giveaway(scores.design), placebo=name)
+    return replace(
+        modelled, comparability=comparability, giveaway=causal.revealing_covariate(scores.propensity), placebo=name
+    )
 
 
 def _placebo(fitter: Fitter, outcome: Outcome) -> tuple[str | None, tuple[Contrast, ...]]:
@@ -157,7 +159,7 @@ def _placebo(fitter: Fitter, outcome: Outcome) -> tuple[str | None, tuple[Contra
     held_out = {e.placebo: fitter.numbers(e.placebo)} if e.placebo else own
     for name, values in list(held_out.items())[:1]:
         with suppress(Unestimable):
-            return name, fitter.design.placebo(values, list(held_out), e.estimand)
+            return name, fitter.propensity.placebo(values, list(held_out), e.estimand)
     return None, ()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.errors import NeedsQuery
 from liftwise.modelling.comparison import Comparison
-from liftwise.results.evidence import Evidence, Measured, Modelled
+from liftwise.results.evidence import Evidence, MetricEvidence, ModelEvidence
 from liftwise.results.history import changes_between
 from liftwise.stats.cuped import Cells
 from liftwise.warehouse.queries.covariates import MOST_DECLARED, shared_totals
@@ -45,7 +45,7 @@ class Reuse:
         """The evidence that measuring `new` would give, or NeedsQuery."""
         self._check()
         evidence, outcomes = self.evidence, self.new.outcomes
-        read = {step.source for total in self.new.totals for step in total.chain}
+        read = {step.source for total in self.new.parts for step in total.chain}
         segments = {name: evidence.enrolment.segments[name] for name in self.new.experiment.segments}
         return replace(
             evidence,
@@ -107,9 +107,9 @@ class Reuse:
 
     @property
     def _same_features(self) -> bool:
-        return self.new.features == self.old.features and {*self.new.totals} == {*self.old.totals}
+        return self.new.features == self.old.features and {*self.new.parts} == {*self.old.parts}
 
-    def _measured(self, outcome: Outcome) -> Measured:
+    def _measured(self, outcome: Outcome) -> MetricEvidence:
         measured, plan = self.evidence.metrics[outcome.name], self.new
         named = {*plan.experiment.covariates}
         named |= {total.name for name in named for total in plan.histories.get(name, ())}
@@ -143,7 +143,7 @@ class Reuse:
         order = [before.index(arm) for arm in after]
         return Cells(*(np.take(getattr(cells, field.name), order, axis=1) for field in fields(Cells)))
 
-    def _models(self) -> Modelled | None:
+    def _models(self) -> ModelEvidence | None:
         """The model of who responds is dropped where it answers another question."""
         models = self.evidence.models
         questions = [

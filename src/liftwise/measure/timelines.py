@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 
 from liftwise.definitions.plan import Outcome, Plan
-from liftwise.results.evidence import Enrolment, Evidence, Measured, Timeline
+from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence, Timeline
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import EPOCH
@@ -29,7 +29,9 @@ def measure_timelines(units: UnitTable, evidence: Evidence) -> dict[str, Timelin
     }
 
 
-def _timeline(plan: Plan, outcome: Outcome, enrolment: Enrolment, measured: Measured, activity: Activity) -> Timeline:
+def _timeline(
+    plan: Plan, outcome: Outcome, enrolment: Enrolment, measured: MetricEvidence, activity: Activity
+) -> Timeline:
     dates, total = plan.dates, outcome.parts[0]
     horizon = total.horizon or dates.horizon()
 

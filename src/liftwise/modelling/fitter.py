@@ -34,7 +34,7 @@ class Fitter:
     features: Features
     comparison: Comparison
     enrolment: Enrolment
-    _pairs: dict[int, tuple[causal.Design, int, Any]] = field(default_factory=dict)
+    _pairs: dict[int, tuple[causal.PropensityModel, int, Any]] = field(default_factory=dict)
     _scores: dict[Hashable, causal.Scores] = field(default_factory=dict)
 
     @cached_property
@@ -54,17 +54,17 @@ class Fitter:
         return np.asarray(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[self.rows.codes("phase")]
 
     @cached_property
-    def design(self) -> causal.Design:
+    def propensity(self) -> causal.PropensityModel:
         e = self.plan.experiment
         if e.propensity and e.pool:
             raise Unestimable("A pool's probability is not in the log. Remove 'pool' or 'propensity'.")
         known = self.numbers(e.propensity) if e.propensity else self.shares if self.plan.randomized else None
-        return causal.Design(
+        return causal.PropensityModel(
             self.sample, self.arms, self.comparison.names, known, self.rows.codes("phase") if e.ramps else None
         )
 
     def weights(self) -> "pd.Series[float]":
-        return pd.Series(self.design.weights(self.plan.experiment.estimand), index=self.rows.ids, name="weight")
+        return pd.Series(self.propensity.weights(self.plan.experiment.estimand), index=self.rows.ids, name="weight")
 
     def numbers(self, name: str) -> Floats:
         values = self.rows.attribute(name)
@@ -76,10 +76,10 @@ class Fitter:
         return values.astype(object).map(meanings).to_numpy(float, na_value=np.nan)
 
     def scores(
-        self, outcome: Outcome, method: str, units: Any = True, design: causal.Design | None = None
+        self, outcome: Outcome, method: str, units: Any = True, design: causal.PropensityModel | None = None
     ) -> causal.Scores:
         """Over the `units` marked. Each is fitted once."""
-        design = design or self.design
+        design = design or self.propensity
         key = outcome.name, method, tuple(design.labels), np.packbits(units).tobytes()
         if key not in self._scores:
             values, denominator = self.rows.outcome(outcome)
@@ -93,20 +93,24 @@ class Fitter:
         design, variant, units = self.pair(code)
         return self.scores(outcome, method, units, design), variant
 
-    def pair(self, code: int) -> tuple[causal.Design, int, Any]:
+    def pair(self, code: int) -> tuple[causal.PropensityModel, int, Any]:
         """After a ramp, only the two arms' units count, in the phases that had both."""
         if code not in self._pairs:
             self._pairs[code] = self._pair(code)
         return self._pairs[code]
 
-    def _pair(self, code: int) -> tuple[causal.Design, int, Any]:
+    def _pair(self, code: int) -> tuple[causal.PropensityModel, int, Any]:
         e = self.plan.experiment
         if not (self.plan.randomized and e.ramps):
-            return self.design, code, True
+            return self.propensity, code, True
         shares = self.shares[:, [0, code]]
         if e.propensity:
-            return self.design, code, (shares > 0).all(axis=1)
+            return self.propensity, code, (shares > 0).all(axis=1)
         units = (shares > 0).all(axis=1) & np.isin(self.arms, (0, code))
         shares[~units] = 0.5
         names, arms = [self.comparison.names[arm] for arm in (0, code)], (self.arms == code).astype(np.int64)
-        return replace(self.design, arms=arms, labels=names, known=shares / shares.sum(axis=1, keepdims=True)), 1, units
+        return (
+            replace(self.propensity, arms=arms, labels=names, known=shares / shares.sum(axis=1, keepdims=True)),
+            1,
+            units,
+        )

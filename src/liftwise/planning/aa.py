@@ -17,7 +17,7 @@ from liftwise.errors import DataError, DefinitionError, Unestimable
 from liftwise.measure.evidence import is_finite, outcome_blocks, with_units
 from liftwise.results.planning import NO_QUANTILES, ErrorRate, Replay
 from liftwise.stats.cuped import Cells, adjust_each
-from liftwise.stats.inference import Look, correct, guarded
+from liftwise.stats.inference import Look, adjust_p_values, with_safe_variance
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.queries.layout import Grid
@@ -58,7 +58,7 @@ class History:
             "cate": False,
         }
         if self.planned.timed:
-            wait = max((total.window[1] for total in self.planned.totals if total.window), default=timedelta(0))
+            wait = max((total.window[1] for total in self.planned.parts if total.window), default=timedelta(0))
             latest = dates.day(dates.horizon(max(source.lag for source in e.sources.values())) - wait)
             length = timedelta(days=days or self.days)
             first = min(dates.day(dates.start), latest - length) if dates.start else latest - length
@@ -122,7 +122,7 @@ def _final_split(plan: Plan, census: Census | None) -> dict[str, float]:
 
 def _p_value(cells: Cells, code: int) -> float:
     try:
-        contrast = guarded(cells.contrast(0, code), Look())
+        contrast = with_safe_variance(cells.contrast(0, code), Look())
     except Unestimable:
         return np.nan
     return Look().p_value(contrast.effect / contrast.se, contrast.df)
@@ -143,7 +143,7 @@ def replay(history: History, runs: int) -> Replay:
             splits = adjust_each(each[0].merged(membership, axis=0)[by_run], range(each.covariates))
             batch[:, index] = [[_p_value(cells, code) for code in range(1, len(dealt))] for cells in splits]
     primary = np.nan_to_num(p_values[:, [name in e.primary for name in moments]], nan=1.0).reshape(runs, -1)
-    verdicts = [min(correct(row.tolist(), e.alpha, e.correction)[0], default=1) < e.alpha for row in primary]
+    verdicts = [min(adjust_p_values(row.tolist(), e.alpha, e.correction)[0], default=1) < e.alpha for row in primary]
     rates = [ErrorRate.of(name, p_values[:, index].ravel(), e.alpha) for index, name in enumerate(moments)]
     span = (
         (plan.dates.day(plan.dates.start), plan.dates.last_day(plan.dates.end))

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from liftwise.reports.tables import plain, plain_table
 from liftwise.results import wording
-from liftwise.results.history import Difference, Run
+from liftwise.results.history import Run, RunDiff
 
 
 def history_view(runs: Sequence[Run]) -> RenderableType:
@@ -24,7 +24,7 @@ def history_view(runs: Sequence[Run]) -> RenderableType:
     return plain_table(["run", "as of", "units", "verdict", "first primary", "kind"], rows, figures=[2])
 
 
-def difference_view(difference: Difference) -> RenderableType:
+def difference_view(difference: RunDiff) -> RenderableType:
     before, after = difference.before, difference.after
 
     def part(heading: str, lines: Sequence[object]) -> RenderableType:

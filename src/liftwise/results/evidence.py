@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
-from liftwise.results.whatif import Supposed
-from liftwise.stats.causal import Balance, Giveaway, Heterogeneity, Instrumented, Overlap, Sensitivity
+from liftwise.results.whatif import WhatIfEvidence
+from liftwise.stats.causal import Balance, Heterogeneity, Instrumented, Overlap, RevealingCovariate, Sensitivity
 from liftwise.stats.contrast import Contrast, Floats
 from liftwise.stats.cuped import Cells
 from liftwise.stats.moments import Moments
@@ -14,7 +14,7 @@ BALANCED = 0.1
 
 
 @dataclass(frozen=True)
-class Headcount:
+class UnitCounts:
     units: Floats
     draws: Floats
     """Independent assignments: units, or clusters where arms were assigned by cluster."""
@@ -23,7 +23,7 @@ class Headcount:
 @dataclass(frozen=True)
 class Segment:
     levels: tuple[str, ...]
-    counts: Headcount
+    counts: UnitCounts
     """By (level, phase, arm)."""
 
 
@@ -32,11 +32,11 @@ class Enrolment:
     arms: tuple[str, ...]
     control: str
     first_day: date
-    assigned: Headcount
+    assigned: UnitCounts
     """By (day of assignment, phase, arm); with a trigger, whether or not they reached it."""
-    entered: Headcount
+    entered: UnitCounts
     """By (day of entry, phase, arm): the units that are analysed."""
-    left_out: dict[str, Headcount]
+    left_out: dict[str, UnitCounts]
     """By reason, then (phase, arm)."""
     unknown_arms: dict[str, int]
     without_id_or_time: int
@@ -56,7 +56,7 @@ class Enrolment:
 
 
 @dataclass(frozen=True)
-class Feed:
+class SourceActivity:
     """A source of events, over the dates read."""
 
     rows: int
@@ -75,7 +75,7 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Measured:
+class MetricEvidence:
     """One metric. Grids are (phase, arm) overall, and (level, phase, arm) for a segment."""
 
     overall: Moments
@@ -119,7 +119,7 @@ class Comparability:
 
 
 @dataclass(frozen=True)
-class Responders:
+class CateEvidence:
     metric: str
     variant: str
     found: Heterogeneity | None
@@ -127,7 +127,7 @@ class Responders:
 
 
 @dataclass(frozen=True)
-class Modelled:
+class ModelEvidence:
     """What came from the rows."""
 
     units: int
@@ -135,11 +135,11 @@ class Modelled:
     features: tuple[str, ...]
     fits: tuple[Fit, ...] = ()
     comparability: tuple[Comparability, ...] = ()
-    giveaway: Giveaway | None = None
+    giveaway: RevealingCovariate | None = None
     placebo: str | None = None
     sensitivity: dict[str, Sensitivity] = field(default_factory=dict)
     """By variant, for the first primary metric."""
-    responders: tuple[Responders, ...] = ()
+    responders: tuple[CateEvidence, ...] = ()
 
     @property
     def on_compliers(self) -> bool:
@@ -149,11 +149,11 @@ class Modelled:
 @dataclass(frozen=True)
 class Evidence:
     enrolment: Enrolment
-    metrics: dict[str, Measured]
+    metrics: dict[str, MetricEvidence]
     errors: dict[str, str] = field(default_factory=dict)
     """By metric: why it could not be measured."""
-    feeds: dict[str, Feed] = field(default_factory=dict)
-    models: Modelled | None = None
-    supposed: Supposed = field(default_factory=Supposed)
+    feeds: dict[str, SourceActivity] = field(default_factory=dict)
+    models: ModelEvidence | None = None
+    supposed: WhatIfEvidence = field(default_factory=WhatIfEvidence)
     sql: tuple[tuple[str, str], ...] = ()
     """(purpose, statement), in the order run."""

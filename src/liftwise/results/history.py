@@ -77,7 +77,7 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Difference:
+class RunDiff:
     before: Run
     after: Run
     definition: tuple[Change, ...]

@@ -31,7 +31,7 @@ class _Compared:
 
 
 @dataclass(frozen=True)
-class Difference:
+class EffectSize:
     """A difference and its lift. What cannot be computed is None, and `reason` says why.
 
     It is named first among a record's bases, which puts these columns after those that say what is compared.
@@ -54,7 +54,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Effect(Difference, _Compared):
+class Effect(EffectSize, _Compared):
     """One row of the long table."""
 
     role: str = "primary"
@@ -62,7 +62,7 @@ class Effect(Difference, _Compared):
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckResult:
     name: str
     status: Status
     message: str
@@ -135,7 +135,7 @@ class Impact:
 
 
 @dataclass(frozen=True)
-class Course:
+class EffectOverTime:
     """The absolute effect over time."""
 
     metric: str
@@ -154,7 +154,7 @@ class SegmentTest:
 
 
 @dataclass(frozen=True)
-class Response:
+class CateSummary:
     """Who responds to one variant, on one metric. Everything is held out."""
 
     metric: str
@@ -186,7 +186,7 @@ class _Asked:
 
 
 @dataclass(frozen=True)
-class Answer(Difference, _Asked):
+class WhatIfEffect(EffectSize, _Asked):
     """To a what-if question. `value` is the metric's mean under it; `estimate` is the gain on `against`."""
 
 
@@ -213,18 +213,18 @@ class Result:
     alpha: float = 0.05
     control: str | None = None
     units: dict[str, int] = field(default_factory=dict)
-    checks: tuple[Check, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
     effects: tuple[Effect, ...] = ()
     metrics: dict[str, MetricInfo] = field(default_factory=dict)
     errors: tuple[str, ...] = ()
     """What could not be computed at all."""
     progress: Progress | None = None
     impacts: tuple[Impact, ...] = ()
-    courses: tuple[Course, ...] = ()
+    courses: tuple[EffectOverTime, ...] = ()
     segment_tests: tuple[SegmentTest, ...] = ()
-    responses: tuple[Response, ...] = ()
-    population: tuple[Answer, ...] = ()
-    policies: tuple[Answer, ...] = ()
+    responses: tuple[CateSummary, ...] = ()
+    population: tuple[WhatIfEffect, ...] = ()
+    policies: tuple[WhatIfEffect, ...] = ()
     accuracy: tuple[Accuracy, ...] = ()
     study: Study | None = None
     entered: dict[str, tuple[tuple[date, int], ...]] = field(default_factory=dict)

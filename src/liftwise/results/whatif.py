@@ -47,7 +47,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Supposed:
+class WhatIfEvidence:
     population: tuple[Scenario, ...] = ()
     coverage: Support | None = None
     policies: tuple[Scenario, ...] = ()

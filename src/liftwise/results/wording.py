@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from math import floor, log10
 
-from liftwise.results.result import Difference, Effect, Estimate, MetricInfo, Result
+from liftwise.results.result import Effect, EffectSize, Estimate, MetricInfo, Result
 
 NOTHING = "–"
 VERDICTS = {
@@ -128,7 +128,7 @@ def estimate_shown(estimate: Estimate | None, metric: MetricInfo, *, change: boo
     return Shown(value, "" if precision is None else f"{low.removesuffix(' pts')} to {high}")
 
 
-def lift_shown(effect: Difference) -> Shown:
+def lift_shown(effect: EffectSize) -> Shown:
     if (precision := width(effect.lift_low, effect.lift_high)) is None:
         return Shown()
     value, low, high = (percent(end, precision) for end in (effect.lift, effect.lift_low, effect.lift_high))

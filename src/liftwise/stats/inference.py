@@ -57,7 +57,7 @@ class Look:
         return self.spent(2 * float(stdtr(df, -abs(t))))
 
 
-def guarded(contrast: Contrast, look: Look) -> Contrast:
+def with_safe_variance(contrast: Contrast, look: Look) -> Contrast:
     """The contrast with the variance that its interval may rely on.
 
     A small arm that happens to lack the big spenders shows a low mean and a low variance together; with
@@ -95,7 +95,7 @@ def lift(contrast: Contrast, critical: float) -> tuple[float, Interval | None]:
     return ratio, ((b - half) / a, (b + half) / a)
 
 
-def correct(p_values: Sequence[float], alpha: float, method: str) -> tuple[list[float], float]:
+def adjust_p_values(p_values: Sequence[float], alpha: float, method: str) -> tuple[list[float], float]:
     """Adjusted p-values, and the alpha at which an interval leaves out zero exactly where they reject."""
     p, m = np.asarray(p_values, dtype=float), len(p_values)
     if method == "none" or m < 2:

@@ -11,7 +11,7 @@ from liftwise.stats.moments import Moments
 
 
 @dataclass(frozen=True)
-class Ladder:
+class OrderStatistics:
     """Some order statistics of a sample: the ends, every one beside the quantile wanted, fewer further off."""
 
     ranks: Floats
@@ -35,7 +35,7 @@ class Ladder:
         return float((np.abs(self.values[neighbours] - value) / np.maximum(distances, reach)).max(initial=0))
 
 
-def quantile_cells(q: float, ladders: dict[tuple[int, ...], Ladder], below: Moments) -> Cells:
+def quantile_cells(q: float, ladders: dict[tuple[int, ...], OrderStatistics], below: Moments) -> Cells:
     """`below` is a (phase, arm) grid of the ratio: events up to the cell's quantile, over events.
 
     That ratio's error says how far the quantile's rank is uncertain (Deng, Knoblich and Lu, 2018). The

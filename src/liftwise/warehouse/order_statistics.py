@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from liftwise.stats.quantiles import Ladder
+from liftwise.stats.quantiles import OrderStatistics
 from liftwise.warehouse.engines.connection import Query, Warehouse
 from liftwise.warehouse.engines.dialects import Column
 
@@ -26,7 +26,7 @@ def pick(index: Column, columns: Sequence[Column]) -> Column:
 
 def column_ladders(
     warehouse: Warehouse, table: sa.FromClause, columns: Sequence[tuple[Column, float]], purpose: str
-) -> dict[int, Ladder]:
+) -> dict[int, OrderStatistics]:
     """A ladder around the given quantile of each column that has values."""
     item = numbers(len(columns), "item")
     values = pick(item.c.item, [column for column, _ in columns]).label("value")
@@ -65,7 +65,9 @@ def _counted_in_bands(tied: sa.FromClause, names: list[str]) -> Query:
     return sa.select(*(c[each.name] for each in tied.c), (c.top + told[0]).label("top"), told[1].label("size"))
 
 
-def ladders(warehouse: Warehouse, query: Query, qs: Sequence[float], purpose: str) -> dict[tuple[int, ...], Ladder]:
+def ladders(
+    warehouse: Warehouse, query: Query, qs: Sequence[float], purpose: str
+) -> dict[tuple[int, ...], OrderStatistics]:
     """`query` has `item`, further integer keys, and last `value`. Each item has its quantile in `qs`."""
     double = warehouse.dialect.double
     rows = query.subquery("ladder_values")
@@ -91,4 +93,4 @@ def ladders(warehouse: Warehouse, query: Query, qs: Sequence[float], purpose: st
     found: dict[tuple[int, ...], dict[float, float]] = defaultdict(dict)
     for *key, low_rank, low, high_rank, high in warehouse.rows(grouped, purpose):
         found[tuple(map(int, key))] |= {low_rank: low, high_rank: high}
-    return {key: Ladder(*np.array(sorted(knots.items()), dtype=float).T) for key, knots in found.items()}
+    return {key: OrderStatistics(*np.array(sorted(knots.items()), dtype=float).T) for key, knots in found.items()}

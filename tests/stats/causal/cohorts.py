@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, stdtrit
 
-from liftwise.stats.causal import Design, Sample
+from liftwise.stats.causal import PropensityModel, Sample
 
 LABELS = ["control", "treated"]
 
@@ -22,7 +22,7 @@ def confounded(n, seed=0, width=3, strength=1.0):
 
 
 def design(features, arms, learner="auto", clusters=None, known=None, labels=LABELS):
-    return Design(Sample(features, clusters, learner), arms, labels, known)
+    return PropensityModel(Sample(features, clusters, learner), arms, labels, known)
 
 
 def near(contrast, truth):

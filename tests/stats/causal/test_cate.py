@@ -60,7 +60,7 @@ def test_records_hold_only_plain_values(responders):
             return all(map(plain, value.values() if isinstance(value, dict) else value))
         return type(value) in (int, float, str, bool, type(None))
 
-    for record in (summary, overlap(scores.design), *balance(scores.design), sensitivity(scores)):
+    for record in (summary, overlap(scores.propensity), *balance(scores.propensity), sensitivity(scores)):
         assert plain(asdict(record)) and json.dumps(asdict(record), allow_nan=False)
 
 

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 from causaldata import cps_mixtape, nsw_mixtape
 
-from liftwise.stats.causal import WeightSummary, balance, dose, giveaway, overlap, sensitivity
+from liftwise.stats.causal import WeightSummary, balance, dose, overlap, revealing_covariate, sensitivity
 from tests.stats.causal.cohorts import confounded, design, near
 
 
@@ -17,14 +17,14 @@ def test_a_threshold_on_a_covariate_fails_every_estimand_and_is_named(learner):
     for estimand in ("ate", "att", "overlap"):
         assert overlap(cohort, estimand).status == "fail"
         assert np.isfinite(cohort.aipw(y, estimand, predictions=np.zeros((1000, 2))).contrast().se)
-    assert giveaway(cohort).covariate == "x1"
+    assert revealing_covariate(cohort).covariate == "x1"
 
 
 def test_ordinary_confounding_passes_and_is_balanced_away():
     features, arms, _ = confounded(4000, strength=0.8)
     cohort = design(features, arms, "linear")
     found = overlap(cohort)
-    assert found.status == "pass" and giveaway(cohort) is None
+    assert found.status == "pass" and revealing_covariate(cohort) is None
     assert (sum(found.control_counts), sum(found.variant_counts)) == tuple(np.bincount(arms))
     first = balance(cohort)[0]
     assert first.before > 0.6 and abs(first.after) < 0.1
@@ -56,9 +56,9 @@ def test_a_log_in_which_some_units_never_had_the_arm_fails():
 def test_a_feature_of_clusters_does_not_give_away_the_arm_but_a_copy_does():
     clusters = np.repeat(np.arange(24), 30)
     features = pd.DataFrame({"size": np.random.default_rng(0).normal(size=24)[clusters]})
-    assert giveaway(design(features, clusters % 2, clusters=clusters)) is None
+    assert revealing_covariate(design(features, clusters % 2, clusters=clusters)) is None
     copied = features.assign(used=np.where(clusters % 2, features["size"], np.nan))
-    assert giveaway(design(copied, clusters % 2, clusters=clusters)).covariate == "used"
+    assert revealing_covariate(design(copied, clusters % 2, clusters=clusters)).covariate == "used"
 
 
 def test_a_placebo_outcome_reveals_a_hidden_confounder():

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 from liftwise.errors import Unestimable
 from liftwise.stats.causal import Sample, normalise
-from liftwise.stats.inference import Look, guarded
+from liftwise.stats.inference import Look, with_safe_variance
 from tests.stats.causal.cohorts import confounded, covers, design, frame, near
 
 
@@ -179,7 +179,7 @@ def test_a_unit_with_no_outcome_leaves_every_model_and_segments_still_line_up():
     kept, cohort = ~np.isnan(y), design(features, arms, "linear")
     scores = cohort.aipw(y)
     assert scores.contrast() == design(features[kept], arms[kept], "linear").aipw(y[kept]).contrast()
-    assert scores.design is cohort.aipw(2 * y).design
+    assert scores.propensity is cohort.aipw(2 * y).propensity
     assert near(scores.contrast(1, high), 5) and near(scores.contrast(1, ~high), 2)
 
 
@@ -200,7 +200,7 @@ def test_a_small_arm_that_lacks_the_big_spenders_is_no_loss():
         found = design(frame(x), arms, "linear", known=np.column_stack([1 - chance, chance])).aipw(y).contrast()
         plain.append(covers(found, 0))
         with suppress(Unestimable):
-            safe.append(covers(guarded(found, Look()), 0))
+            safe.append(covers(with_safe_variance(found, Look()), 0))
     assert np.mean(plain) < 0.93 and np.mean(safe) > 0.95 and len(safe) > 280
 
 

@@ -50,7 +50,7 @@ def wait_until_running(shop, count):
 def test_the_known_answer_is_right_on_every_engine_that_is_run(warehouse):
     with connect(warehouse.load(orders=BOUGHT).url, warehouse.root) as opened:
         query, expected = questions(opened.dialect)
-        check_answers(warehouse.engine, lambda: opened.rows(query, "Check"), expected)
+        check_answers(warehouse.engine, lambda: opened.rows(query, "CheckResult"), expected)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_its_sql_parses_and_means_the_same(engine, tmp_path, monkeypatch):
     shop = Shop(tmp_path).load(**tables())
     with imitated(engine, shop) as opened:
         query, expected = questions(opened.dialect)
-        check_answers(engine, lambda: opened.rows(query, "Check"), expected)
+        check_answers(engine, lambda: opened.rows(query, "CheckResult"), expected)
     keys = EXPERIMENTS["quantiles"] | {"primary": ["capped", "after"], "segments": ["platform", "users.age"]}
     reference = answers(shop, keys)
     monkeypatch.setattr(Project, "connect", lambda _: imitated(engine, shop))

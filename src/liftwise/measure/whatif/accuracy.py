@@ -11,7 +11,7 @@ from liftwise.errors import DefinitionError, Unestimable
 from liftwise.measure.whatif.support import require_mean
 from liftwise.modelling.fitter import Fitter
 from liftwise.results.whatif import Accuracy
-from liftwise.stats.causal.design import observed
+from liftwise.stats.causal.propensity import observed
 from liftwise.stats.causal.scores import Mean
 from liftwise.stats.causal.weights import effective_size
 from liftwise.stats.contrast import Floats, Ints

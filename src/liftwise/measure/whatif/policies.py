@@ -56,8 +56,8 @@ def _chosen(fitter: Fitter, name: str) -> Ints:
 
 def _scenarios(rule: "_Rule", name: str, metric: str) -> Iterator[Scenario]:
     values = {method: rule.value(method) for method in METHODS}
-    effects = [rule.scores.contrast(variant) for variant in range(1, len(rule.scores.design.labels))]
-    for code, arm in enumerate(rule.scores.design.labels):
+    effects = [rule.scores.contrast(variant) for variant in range(1, len(rule.scores.propensity.labels))]
+    for code, arm in enumerate(rule.scores.propensity.labels):
         everyone = replace(rule, chosen=np.full(len(rule.chosen), code))
         for method, value in values.items():
             try:
@@ -77,11 +77,11 @@ class _Rule:
 
     @property
     def weights(self) -> Floats:
-        design = self.scores.design
-        return np.asarray((design.arms == self.chosen) / design.received)
+        propensity = self.scores.propensity
+        return np.asarray((propensity.arms == self.chosen) / propensity.received)
 
     def value(self, method: str) -> Mean:
-        groups, weights, costs = self.scores.design.sample.groups, self.weights, self.cost * (self.chosen > 0)
+        groups, weights, costs = self.scores.propensity.sample.groups, self.weights, self.cost * (self.chosen > 0)
         parts = []
         for part in parts_of(self.scores):
             net, predicted = part.outcome - costs, part.predictions[np.arange(len(costs)), self.chosen] - costs
@@ -93,12 +93,12 @@ class _Rule:
 
     def support(self, name: str) -> Support:
         """Refuses a rule that too often picks an arm which units of that kind never got."""
-        design, weights = self.scores.design, self.weights
+        propensity, weights = self.scores.propensity, self.weights
         if not weights.any():
             raise Unestimable("No unit got the arm that the rule gives it. Collect logs that explore.")
-        if design.is_logged:
+        if propensity.is_logged:
             # Weights average 1 where every choice had a chance; the shortfall is the share that had none.
-            mean = Mean.of(weights, np.ones(len(weights)), design.sample.groups).alone
+            mean = Mean.of(weights, np.ones(len(weights)), propensity.sample.groups).alone
             if mean.effect - 4 * mean.se > 1 + UNCOVERED:
                 raise Unestimable(
                     f"The weights average {mean.effect:.2f}, not 1, so the propensities are wrong. Give each unit the "
@@ -106,8 +106,8 @@ class _Rule:
                 )
             unseen = 1 - mean.effect if 1 - mean.effect > 4 * mean.se else 0.0
         else:
-            rare = np.minimum(RARE, np.bincount(design.arms) / len(weights) / 10)[self.chosen]
-            unseen = float(np.mean(design.probabilities[np.arange(len(weights)), self.chosen] < rare))
+            rare = np.minimum(RARE, np.bincount(propensity.arms) / len(weights) / 10)[self.chosen]
+            unseen = float(np.mean(propensity.probabilities[np.arange(len(weights)), self.chosen] < rare))
         gap = f"About {unseen:.0%} of units would get an arm that units like them almost never got"
         if unseen > UNCOVERED:
             raise Unestimable(f"{gap}, so the logs cannot value it. Stay nearer to what was done, or run a test.")
@@ -115,6 +115,8 @@ class _Rule:
         text, is_weak = weights_text(summary)
         if unseen > PARTLY_UNCOVERED:
             text, is_weak = f"{gap}; there the value rests on the model alone. {text}", True
-        shares = np.bincount(self.chosen, minlength=len(design.labels)) / len(weights)
-        given = ", ".join(f"{arm} to {share:.0%}" for arm, share in zip(design.labels, shares, strict=True) if share)
+        shares = np.bincount(self.chosen, minlength=len(propensity.labels)) / len(weights)
+        given = ", ".join(
+            f"{arm} to {share:.0%}" for arm, share in zip(propensity.labels, shares, strict=True) if share
+        )
         return Support(name, "warn" if is_weak else "pass", f"It gives {given}. {text}", summary)

@@ -41,7 +41,7 @@ def carry_over(fitter: Fitter, outcomes: list[Outcome]) -> tuple[list[Scenario],
             target = _read(fitter, name) if target is None else target
             scores, arm = fitter.versus_control(outcome, "aipw", code)
             if (key := fingerprint(scores.kept)) not in bridges:
-                bridges[key] = _Bridge.of(fitter, scores.design.sample, target)
+                bridges[key] = _Bridge.of(fitter, scores.propensity.sample, target)
             own = scores.contrast(arm)
             for method in METHODS:
                 parts = zip(*(bridges[key].means(part, arm, method) for part in parts_of(scores)), strict=True)

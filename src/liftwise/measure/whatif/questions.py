@@ -8,10 +8,10 @@ from liftwise.measure.whatif.policies import value_policies
 from liftwise.measure.whatif.population import carry_over
 from liftwise.modelling.fitter import Fitter
 from liftwise.results.evidence import Evidence
-from liftwise.results.whatif import Accuracy, Supposed
+from liftwise.results.whatif import Accuracy, WhatIfEvidence
 
 
-def suppose(evidence: Evidence, fitter: Fitter) -> Evidence:
+def answer_what_if(evidence: Evidence, fitter: Fitter) -> Evidence:
     """While the warehouse is still open. A question that cannot be answered costs no other its answer."""
     e, errors = fitter.plan.experiment, []
     outcomes = [each for each in fitter.plan.outcomes if each.role == "primary" and each.name in evidence.metrics]
@@ -25,7 +25,7 @@ def suppose(evidence: Evidence, fitter: Fitter) -> Evidence:
             scored += accuracy(fitter, outcomes[0], name, fitter.numbers(name))
         except (Unestimable, DataError) as reason:
             errors.append(f"predictions.{name}: {reason}")
-    found = Supposed(
+    found = WhatIfEvidence(
         tuple(population), coverage, tuple(policies), tuple(supports), tuple(scored), tuple(dict.fromkeys(errors))
     )
     statements = fitter.rows.units.survey.warehouse.statements

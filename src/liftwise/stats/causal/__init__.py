@@ -9,13 +9,13 @@ position, so give them in a canonical order.
 
     scores = design.aipw(outcome, "ate", denominator=None, predictions=None)   # or design.ipw(...)
     scores.contrast(variant, where=None)                # Contrast; `where` masks the units first given
-    scores.design                                       # the design of this metric's units, `scores.kept`
+    scores.propensity                                       # the design of this metric's units, `scores.kept`
     scores.by_arm()                                     # units × arms: m + 1[arm](y - m) / e
     design.weights("ate", variant)                      # one a unit, averaging 1 in each arm
 
     overlap(design, "ate", variant)                     # Overlap: status, message, histogram, WeightSummary
     balance(design, "ate", variant)                     # a Balance for each covariate and level
-    giveaway(design)                                    # Giveaway or None
+    revealing_covariate(design)                                    # Giveaway or None
     design.placebo(earlier_outcome, without, "ate")     # a Contrast for each variant
     sensitivity(scores, variant)                        # Sensitivity: .robustness_value(alpha), .benchmark
 
@@ -31,15 +31,22 @@ position, so give them in a canonical order.
     classify(sample, arms)[0]                           # calibrated probabilities, units × arms
     normalise(weights, arms); WeightSummary.of(weights); mean_of(unit_scores, sample.groups)
 
-`Sample`, `Design`, `Scores`, `Regression` and `EffectModel` hold unit-level data or models. Every other
+`Sample`, `PropensityModel`, `Scores`, `Regression` and `EffectModel` hold unit-level data or models. Every other
 record holds only plain values, and can be stored.
 """
 
 from liftwise.stats.causal.cate import EffectModel, Group, Heterogeneity, Slope, cate
-from liftwise.stats.causal.design import Design
-from liftwise.stats.causal.diagnostics import Balance, Giveaway, Overlap, balance, giveaway, overlap
+from liftwise.stats.causal.diagnostics import (
+    Balance,
+    Overlap,
+    RevealingCovariate,
+    balance,
+    overlap,
+    revealing_covariate,
+)
 from liftwise.stats.causal.instruments import Dose, Instrumented, compliers, dose, instrumented
 from liftwise.stats.causal.learners import Regression, Sample, classify, regress
+from liftwise.stats.causal.propensity import PropensityModel
 from liftwise.stats.causal.rule import Rule
 from liftwise.stats.causal.scores import Scores, mean_of
 from liftwise.stats.causal.sensitivity import Benchmark, Sensitivity, sensitivity
@@ -49,16 +56,16 @@ from liftwise.stats.causal.weights import Estimand, WeightSummary, normalise
 __all__ = [
     "Balance",
     "Benchmark",
-    "Design",
     "Dose",
     "EffectModel",
     "Estimand",
-    "Giveaway",
     "Group",
     "Heterogeneity",
     "Instrumented",
     "Overlap",
+    "PropensityModel",
     "Regression",
+    "RevealingCovariate",
     "Rule",
     "Sample",
     "Scores",
@@ -71,13 +78,13 @@ __all__ = [
     "classify",
     "compliers",
     "dose",
-    "giveaway",
     "instrumented",
     "joint_critical_value",
     "mean_of",
     "normalise",
     "overlap",
     "regress",
+    "revealing_covariate",
     "sensitivity",
     "targeting",
 ]

@@ -87,14 +87,14 @@ def cate(
     `modifiers` are the features that the effect may vary by (default: all). `cost` is that of treating one
     unit, in the outcome's units.
     """
-    design, scores = scores.design, replace(scores, estimand="ate")
+    propensity, scores = scores.propensity, replace(scores, estimand="ate")
     sample = _modifier_sample(scores, variant, modifiers)
     by_arm = scores.by_arm()
     effects = by_arm[:, variant] - by_arm[:, 0]
     precision = np.ones(len(effects))
     # Weights that depend on more than the modifiers would change what is being estimated.
-    if sample is design.sample and not design.is_logged:
-        precision = 1 / (1 / design.probabilities[:, [0, variant]]).sum(axis=1)
+    if sample is propensity.sample and not propensity.is_logged:
+        precision = 1 / (1 / propensity.probabilities[:, [0, variant]]).sum(axis=1)
     model, held_out = _fit(scores, sample, variant, effects, precision / precision.mean())
     sign = -1.0 if lower_is_better else 1.0
     priority = snap((held_out - held_out.mean()) / (effects.std() or 1.0), 20)
@@ -105,7 +105,7 @@ def cate(
     extra = CLEAR_RISE / max(rise, CLEAR_RISE)
     (projection, linear_p), rule, curve, groups, importance = together(
         lambda: _projection(sample, effects, precision),
-        lambda: learn_rule(sample, design.arms, sign * effects, cost),
+        lambda: learn_rule(sample, propensity.arms, sign * effects, cost),
         lambda: targeting(sign * priority, sign * effects, sample.groups, inflation=1 + extra),
         lambda: _groups(scores, variant, priority, held_out, inflation=1 + extra / 2),
         lambda: _importance(model, sample),
@@ -115,14 +115,14 @@ def cate(
 
 
 def _modifier_sample(scores: Scores, variant: int, modifiers: Sequence[str] | None) -> Sample:
-    design, sample = scores.design, scores.design.sample
+    propensity, sample = scores.propensity, scores.propensity.sample
     if scores.denominator is not None:
         raise Unestimable("A ratio has no effect on a single unit. Ask who responds on its numerator.")
-    design.require(design.arms, sample.groups, (0, variant), FEWEST_UNITS)
+    propensity.require(propensity.arms, sample.groups, (0, variant), FEWEST_UNITS)
     for arm in (0, variant) if sample.clusters is not None else ():
-        if (count := len(np.unique(sample.groups[design.arms == arm]))) < FEWEST_CLUSTERS:
+        if (count := len(np.unique(sample.groups[propensity.arms == arm]))) < FEWEST_CLUSTERS:
             raise Unestimable(
-                f"Arm {design.labels[arm]} has {count} clusters, and comparing groups of units needs "
+                f"Arm {propensity.labels[arm]} has {count} clusters, and comparing groups of units needs "
                 f"{FEWEST_CLUSTERS}. Read the average effect."
             )
     names = list(sample.features.columns)
@@ -139,10 +139,10 @@ def _fit(
     scores: Scores, sample: Sample, variant: int, effects: Floats, precision: Floats
 ) -> tuple[EffectModel, Floats]:
     """Blends a regression of the scores with the outcome model's own difference between the arms."""
-    direct = regress(sample, effects, weights=precision, of_scores=True, strata=scores.design.arms)
+    direct = regress(sample, effects, weights=precision, of_scores=True, strata=scores.propensity.arms)
     candidates = [(direct, np.ones(1))]
-    if scores.model is not None and sample is scores.design.sample and not sample.is_linear:
-        difference = np.zeros(len(scores.design.labels))
+    if scores.model is not None and sample is scores.propensity.sample and not sample.is_linear:
+        difference = np.zeros(len(scores.propensity.labels))
         difference[[0, variant]] = -1, 1
         candidates.append((scores.model, difference))
     centred = np.column_stack([_centred(fit, mix) for fit, mix in candidates])

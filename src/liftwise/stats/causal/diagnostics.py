@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from liftwise.stats.causal.design import Design
+from liftwise.stats.causal.propensity import PropensityModel
 from liftwise.stats.causal.weights import Estimand, WeightSummary
 from liftwise.stats.contrast import Floats, Ints
 
@@ -49,67 +49,69 @@ class Balance:
 
 
 @dataclass(frozen=True)
-class Giveaway:
+class RevealingCovariate:
     covariate: str
     arm: str
     explained: float
     """The share of the variance of being in the arm that this covariate explains alone."""
 
 
-def overlap(design: Design, estimand: Estimand = "ate", variant: int = 1) -> Overlap:
-    arms, weights = design.arms, design.weights(estimand, variant)
-    if design.is_logged:
-        chance = design.received
+def overlap(propensity: PropensityModel, estimand: Estimand = "ate", variant: int = 1) -> Overlap:
+    arms, weights = propensity.arms, propensity.weights(estimand, variant)
+    if propensity.is_logged:
+        chance = propensity.received
     else:
-        chance = design.probabilities[:, variant] / design.probabilities[:, [0, variant]].sum(axis=1)
+        chance = propensity.probabilities[:, variant] / propensity.probabilities[:, [0, variant]].sum(axis=1)
     members = [arms == 0, arms == variant]
     counts = [tuple(np.histogram(chance[rows], HISTOGRAM_BINS, (0, 1))[0].tolist()) for rows in members]
     spreads = [WeightSummary.of(weights[rows]) for rows in members]
     seen = chance[members[0] | members[1]]
-    unmatched = _unmatched(design, estimand, variant, chance)
+    unmatched = _unmatched(propensity, estimand, variant, chance)
     findings = [
-        _judge_support(design, estimand, variant, unmatched),
-        *(_judge_weights(design.labels[arm], spread) for arm, spread in zip((0, variant), spreads, strict=True)),
+        _judge_support(propensity, estimand, variant, unmatched),
+        *(_judge_weights(propensity.labels[arm], spread) for arm, spread in zip((0, variant), spreads, strict=True)),
     ]
     status, finding = max(findings, key=lambda found: ("pass", "warn", "fail").index(found[0]))
     message = f"Propensities run from {seen.min():.3f} to {seen.max():.3f}. {finding}"
     if status != "pass":
-        message += " " + _advice(design, estimand, variant, chance)
+        message += " " + _advice(propensity, estimand, variant, chance)
     low, high = float(seen.min()), float(seen.max())
     return Overlap(status, message, unmatched, low, high, counts[0], counts[1], spreads[0], spreads[1])
 
 
-def _unmatched(design: Design, estimand: Estimand, variant: int, chance: Floats) -> float:
-    arms, sizes = design.arms, np.bincount(design.arms)
+def _unmatched(propensity: PropensityModel, estimand: Estimand, variant: int, chance: Floats) -> float:
+    arms, sizes = propensity.arms, np.bincount(propensity.arms)
     if estimand == "overlap":
         return 0.0
     if estimand == "att":
         limit = min(RARE, sizes[0] / (sizes[0] + sizes[variant]) / 20)
         return float(np.mean(1 - chance[arms == variant] < limit))
-    if design.is_logged:
+    if propensity.is_logged:
         # An arm's inverse probabilities add up to the number of units that could have received it.
         shortfalls = []
         for arm in (0, variant):
-            reach = np.bincount(design.sample.groups, 1 - (arms == arm) / design.received)
+            reach = np.bincount(propensity.sample.groups, 1 - (arms == arm) / propensity.received)
             shortfalls.append((reach.sum() - 3 * np.linalg.norm(reach - reach.mean())) / len(arms))
         return float(max(*shortfalls, 0))
     limits = np.minimum(RARE, sizes / len(arms) / 20)
-    return float(np.mean((design.probabilities < limits)[:, [0, variant]].any(axis=1)))
+    return float(np.mean((propensity.probabilities < limits)[:, [0, variant]].any(axis=1)))
 
 
-def _common(design: Design) -> float:
+def _common(propensity: PropensityModel) -> float:
     """The size of the overlap population, as a share of what a randomised test of these arms would have."""
-    shares = np.bincount(design.arms) / len(design.arms)
-    return float(np.mean(1 / (1 / design.probabilities).sum(axis=1)) * np.sum(1 / shares))
+    shares = np.bincount(propensity.arms) / len(propensity.arms)
+    return float(np.mean(1 / (1 / propensity.probabilities).sum(axis=1)) * np.sum(1 / shares))
 
 
-def _judge_support(design: Design, estimand: Estimand, variant: int, unmatched: float) -> tuple[Status, str]:
+def _judge_support(
+    propensity: PropensityModel, estimand: Estimand, variant: int, unmatched: float
+) -> tuple[Status, str]:
     if estimand == "overlap":
-        common = _common(design)
+        common = _common(propensity)
         status: Status = "fail" if common < COMMON_FAIL else "warn" if common < COMMON_WARN else "pass"
         return status, f"The arms have {common:.0%} of the common ground that randomising would give."
     status = "fail" if unmatched > UNMATCHED_FAIL else "warn" if unmatched > UNMATCHED_WARN else "pass"
-    who = f"units in {design.labels[variant]}" if estimand == "att" else "units"
+    who = f"units in {propensity.labels[variant]}" if estimand == "att" else "units"
     if status == "pass":
         return status, f"{1 - unmatched:.1%} of {who} have counterparts in the other arm."
     return status, f"{unmatched:.1%} of {who} have almost no counterparts, so their effect is extrapolated."
@@ -129,28 +131,28 @@ def _judge_weights(label: str, spread: WeightSummary) -> tuple[Status, str]:
     )
 
 
-def _advice(design: Design, estimand: Estimand, variant: int, chance: Floats) -> str:
-    if design.is_logged:
+def _advice(propensity: PropensityModel, estimand: Estimand, variant: int, chance: Floats) -> str:
+    if propensity.is_logged:
         return "Keep to the units that could have received either arm, and check the logged probabilities."
-    if estimand == "overlap" or _common(design) < COMMON_FAIL:
+    if estimand == "overlap" or _common(propensity) < COMMON_FAIL:
         return (
             "The arms share too little for `estimand: att` or `estimand: overlap` to mend it. "
             "Check that no covariate follows from the arm, or find a comparable control group."
         )
-    if estimand == "ate" and _unmatched(design, "att", variant, chance) <= UNMATCHED_FAIL:
+    if estimand == "ate" and _unmatched(propensity, "att", variant, chance) <= UNMATCHED_FAIL:
         return "Try `estimand: att` (the effect on the treated) or `estimand: overlap` (on comparable units)."
     return "Try `estimand: overlap`, the effect on comparable units."
 
 
-def balance(design: Design, estimand: Estimand = "ate", variant: int = 1) -> tuple[Balance, ...]:
+def balance(propensity: PropensityModel, estimand: Estimand = "ate", variant: int = 1) -> tuple[Balance, ...]:
     """One row for each number, each of a category's 20 commonest levels, and each kind of missing value."""
-    encoding, weights = design.sample.encoding, design.weights(estimand, variant)
-    members = [np.flatnonzero(design.arms == arm) for arm in (0, variant)]
+    encoding, weights = propensity.sample.encoding, propensity.weights(estimand, variant)
+    members = [np.flatnonzero(propensity.arms == arm) for arm in (0, variant)]
     rows = []
     for index, part in encoding.parts(20):
         moments = []
         for member in members:
-            x, w = design.sample.table[member, index].astype(float), weights[member]
+            x, w = propensity.sample.table[member, index].astype(float), weights[member]
             if part is None:
                 x, w = x[~np.isnan(x)], w[~np.isnan(x)]
             else:
@@ -166,20 +168,20 @@ def balance(design: Design, estimand: Estimand = "ate", variant: int = 1) -> tup
     return tuple(rows)
 
 
-def giveaway(design: Design) -> Giveaway | None:
+def revealing_covariate(propensity: PropensityModel) -> RevealingCovariate | None:
     """The covariate that all but determines an arm, if any: usually a copy of it, or measured after it."""
-    sample, count = design.sample, len(design.labels)
+    sample, count = propensity.sample, len(propensity.labels)
     # One row for each cluster and arm: otherwise any feature of a cluster would seem to name its arm.
-    rows = np.unique(sample.groups * count + design.arms, return_index=True)[1]
-    rarest = max(int(np.bincount(design.arms[rows]).min()), 1)
+    rows = np.unique(sample.groups * count + propensity.arms, return_index=True)[1]
+    rarest = max(int(np.bincount(propensity.arms[rows]).min()), 1)
     size = max(20_000, 200 * len(rows) // rarest)
     rows = np.random.default_rng(sample.seed).permutation(rows)[:size]
     found = []
     for index, column in enumerate(sample.encoding.columns if len(rows) >= 20 else ()):
         values = sample.table[rows, index].astype(float)
         for arm in range(count) if count > 2 else [1]:
-            explained = _explained(values, (design.arms[rows] == arm).astype(float), column.levels is None)
-            found.append(Giveaway(str(column.name), design.labels[arm], explained))
+            explained = _explained(values, (propensity.arms[rows] == arm).astype(float), column.levels is None)
+            found.append(RevealingCovariate(str(column.name), propensity.labels[arm], explained))
     best = max(found, key=lambda candidate: candidate.explained, default=None)
     return best if best and best.explained >= GIVEAWAY else None
 

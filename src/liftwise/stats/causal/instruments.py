@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import fdtrc
 
 from liftwise.errors import Unestimable
-from liftwise.stats.causal.design import FEWEST_UNITS, Design, observed
 from liftwise.stats.causal.learners import Sample, regress
 from liftwise.stats.causal.linear import whitener
+from liftwise.stats.causal.propensity import FEWEST_UNITS, PropensityModel, observed
 from liftwise.stats.causal.scores import totals
 from liftwise.stats.causal.sensitivity import Sensitivity, dose_sensitivity
 from liftwise.stats.causal.weights import Estimand
@@ -111,7 +111,7 @@ def instrumented(sample: Sample, outcome: Floats, treatment: Floats, instruments
     _freedom(sample, z.shape[1])
     if z.shape[1] == 1 and len(values := np.unique(z)) == 2 and len(np.unique(d)) == 2:
         labels = [f"instrument = {value:g}" for value in values]
-        return compliers(Design(sample, (z[:, 0] == values[1]).astype(np.int64), labels), y, d)
+        return compliers(PropensityModel(sample, (z[:, 0] == values[1]).astype(np.int64), labels), y, d)
     d = _varying_residual(sample, d, "treatment")
     z = np.column_stack([_varying_residual(sample, column, "instrument") for column in z.T])
     if z.shape[1] > 1:
@@ -132,23 +132,25 @@ def instrumented(sample: Sample, outcome: Floats, treatment: Floats, instruments
 
 
 def compliers(
-    design: Design, outcome: Floats, treatment: Floats, variant: int = 1, estimand: Estimand = "ate"
+    propensity: PropensityModel, outcome: Floats, treatment: Floats, variant: int = 1, estimand: Estimand = "ate"
 ) -> Instrumented:
     """The arm as the instrument: its doubly robust effect on the outcome over its effect on the treatment."""
     kept = observed(outcome, treatment)
-    design, d = design.only(kept), treatment[kept]
-    taken = design.aipw(d, estimand)
-    stages = [design.aipw(outcome[kept], estimand).means(variant), taken.means(variant)]
+    propensity, d = propensity.only(kept), treatment[kept]
+    taken = propensity.aipw(d, estimand)
+    stages = [propensity.aipw(outcome[kept], estimand).means(variant), taken.means(variant)]
     reduced, first = (np.array([treated.value - control.value]) for control, treated in stages)
     _require_first_stage(float(first[0]), d)
     influence = np.column_stack([treated.influence - control.influence for control, treated in stages])
     effect = float(reduced[0] / first[0])
     errors = influence @ np.array([1, -effect]) / first[0]
     contrast = Contrast(effect, float(errors @ errors), stages[0][1].against(stages[0][0]).df)
-    pair = np.isin(design.arms, (0, variant))
+    pair = np.isin(propensity.arms, (0, variant))
     noise = np.sum(taken.residuals()[pair] ** 2) / (pair.sum() - 2)
-    weights = design.weights(estimand, variant)
-    spread = sum(np.mean(weights[rows] ** 2) / rows.sum() for rows in (design.arms == 0, design.arms == variant))
+    weights = propensity.weights(estimand, variant)
+    spread = sum(
+        np.mean(weights[rows] ** 2) / rows.sum() for rows in (propensity.arms == 0, propensity.arms == variant)
+    )
     classical = _f(first[0] ** 2, noise * spread)
     return _record(contrast, int(pair.sum()), len(np.unique(d)) == 2, classical, reduced, first, influence)
 

@@ -12,7 +12,7 @@ from liftwise.stats.causal.weights import Estimand, effective_size, normalise
 from liftwise.stats.contrast import Contrast, Floats, Ints
 
 if TYPE_CHECKING:
-    from liftwise.stats.causal.design import Design
+    from liftwise.stats.causal.propensity import PropensityModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Scores:
     Arrays cover the units of `design`, which are those that `kept` marks among the units first given.
     """
 
-    design: "Design"
+    propensity: "PropensityModel"
     kept: Mask
     estimand: Estimand
     outcome: Floats
@@ -93,12 +93,12 @@ class Scores:
     def means(self, variant: int, rows: Mask | None = None) -> list[Mean]:
         """The control's and the variant's. Weights are normalised within each arm of the rows picked."""
         pick = slice(None) if rows is None else rows
-        share, weights = (values[pick] for values in self.design.tilt(self.estimand, variant))
-        arms, groups = self.design.arms[pick], self.design.sample.groups[pick]
+        share, weights = (values[pick] for values in self.propensity.tilt(self.estimand, variant))
+        arms, groups = self.propensity.arms[pick], self.propensity.sample.groups[pick]
         if rows is not None:
-            clustered = self.design.sample.clusters is not None
+            clustered = self.propensity.sample.clusters is not None
             groups = np.unique(groups, return_inverse=True)[1] if clustered else np.arange(len(groups))
-        self.design.require(arms, groups, (0, variant), fewest=2)
+        self.propensity.require(arms, groups, (0, variant), fewest=2)
         means = [
             Mean.of(self.outcome[pick], weights * (arms == arm), groups, self.predictions[pick, arm], share)
             for arm in (0, variant)
@@ -110,8 +110,8 @@ class Scores:
 
         An arm that happens to lack the big spenders cannot show how much they would have weighed.
         """
-        design, noise = self.design, self.residuals()[rows]
-        arms, weights = design.arms[rows], design.tilt(self.estimand, variant)[1][rows]
+        propensity, noise = self.propensity, self.residuals()[rows]
+        arms, weights = propensity.arms[rows], propensity.tilt(self.estimand, variant)[1][rows]
         members = [arms == 0, arms == variant]
         pair = members[0] | members[1]
         if self.denominator is not None:
@@ -120,13 +120,13 @@ class Scores:
             noise = (noise - above / (below or np.inf) * self.denominator.residuals()[rows]) / (below or np.inf)
         for own in members:
             noise = noise - own * np.average(noise[own], weights=weights[own])
-        if design.is_logged:
+        if propensity.is_logged:
             chances = np.array([[effective_size(weights[own]) for own in members]]) / len(arms)
             reach = np.full(pair.sum(), 1 / pair.mean())
         else:
-            chances = design.probabilities[rows][pair][:, [0, variant]]
+            chances = propensity.probabilities[rows][pair][:, [0, variant]]
             reach = 1 / chances.sum(axis=1)
-        noise, shares = noise[pair], (weights * design.received[rows])[pair]
+        noise, shares = noise[pair], (weights * propensity.received[rows])[pair]
         squares, variance, third = reach * shares * noise * noise, 0.0, 0.0
         for sign, own, chance in zip((-1, 1), members, chances.T, strict=True):
             # No unit is taken to weigh more than the arm's heaviest does.
@@ -137,15 +137,15 @@ class Scores:
 
     def by_arm(self) -> Floats:
         """Units × arms: m + 1[arm received](y - m) / e, whose mean is the arm's mean over all units."""
-        arms = self.design.arms
-        weights = normalise(self.design.tilt("ate", 1)[1], arms) * (len(arms) / np.bincount(arms))[arms]
+        arms = self.propensity.arms
+        weights = normalise(self.propensity.tilt("ate", 1)[1], arms) * (len(arms) / np.bincount(arms))[arms]
         missed = np.bincount(arms, weights * self.residuals()) / len(arms)
         scores = self.predictions + missed
         scores[np.arange(len(arms)), arms] += weights * (self.residuals() - missed[arms])
         return scores
 
     def residuals(self) -> Floats:
-        return self.outcome - self.predictions[np.arange(len(self.outcome)), self.design.arms]
+        return self.outcome - self.predictions[np.arange(len(self.outcome)), self.propensity.arms]
 
 
 def mean_of(values: Floats, groups: Ints) -> Contrast:

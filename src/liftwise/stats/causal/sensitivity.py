@@ -45,12 +45,12 @@ def sensitivity(scores: Scores, variant: int = 1) -> Sensitivity:
     """For a variant's doubly robust effect on a mean."""
     if scores.denominator is not None:
         raise Unestimable("Sensitivity is defined for a mean, not a ratio. Read it for the numerator.")
-    design, contrast = scores.design, scores.contrast(variant)
-    pair = np.isin(design.arms, (0, variant))
-    weights = design.weights(scores.estimand, variant) / np.bincount(design.arms)[design.arms]
+    propensity, contrast = scores.propensity, scores.contrast(variant)
+    pair = np.isin(propensity.arms, (0, variant))
+    weights = propensity.weights(scores.estimand, variant) / np.bincount(propensity.arms)[propensity.arms]
     scale = np.sqrt(np.sum(scores.residuals()[pair] ** 2) * np.sum(weights[pair] ** 2))
-    rows = np.flatnonzero(pair & design.sample.draw(BENCHMARK_UNITS / pair.mean()))
-    benchmark = _strongest(design.sample, rows, scores.outcome, (design.arms == variant).astype(float))
+    rows = np.flatnonzero(pair & propensity.sample.draw(BENCHMARK_UNITS / pair.mean()))
+    benchmark = _strongest(propensity.sample, rows, scores.outcome, (propensity.arms == variant).astype(float))
     return Sensitivity(contrast, float(scale), benchmark)
 
 

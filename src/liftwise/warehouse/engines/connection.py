@@ -23,7 +23,7 @@ from liftwise.warehouse.engines.dialects import Query as Query
 from liftwise.warehouse.engines.self_test import check_answers, questions
 from liftwise.warehouse.engines.urls import DIALECTS, one_line, open_connection, read_url
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 RETRY_WAITS = (0.5, 2.0, 8.0)
 """Seconds before each further try, once a connection has dropped."""
 BYTES_A_THREAD = 3_500_000_000
@@ -126,7 +126,7 @@ class Warehouse:
         self.execute(f"CREATE TEMPORARY TABLE {name} AS\n{self.sql(query)}", purpose)
         return sa.table(name, *(sa.column(column.name, column.type) for column in query.selected_columns))
 
-    def _run(self, sql: str, purpose: str | None, read: Callable[[], Answer]) -> Answer:
+    def _run(self, sql: str, purpose: str | None, read: Callable[[], T]) -> T:
         if purpose:
             self.statements.append(Statement(purpose, sql))
         waits = list(RETRY_WAITS)

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import Outcome, Total
+from liftwise.definitions.plan import MetricPart, Outcome
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.queries.layout import Variable
 from liftwise.warehouse.units.table import ADDITIVE, UnitTable
@@ -25,7 +25,7 @@ class Covariate:
     """Whether it is here only because `covariates` names it."""
 
 
-def shared_totals(totals: Iterable[Total]) -> list[Total]:
+def shared_totals(totals: Iterable[MetricPart]) -> list[MetricPart]:
     """Those whose history adjusts every metric: a few, from as many sources as can be, whatever their roles."""
     useful = [total for total in totals if total.horizon and total.agg in (*ADDITIVE, "any")]
     useful.sort(key=lambda total: (total.agg == "any", total.after is not None, total.name))
@@ -48,7 +48,7 @@ class Covariates:
         unique = {each.variable: each.origin for each in ranked}
         return [Covariate(origin, variable, variable not in by_default) for variable, origin in unique.items()]
 
-    def _history(self, total: Total) -> list[Covariate]:
+    def _history(self, total: MetricPart) -> list[Covariate]:
         """A total and its root, which tames the tail; of other aggregates, the events behind them too."""
         if not self.units.has(total, "h") or total.agg == "quantile":
             return []

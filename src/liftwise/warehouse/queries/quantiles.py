@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import Outcome, Total
+from liftwise.definitions.plan import MetricPart, Outcome
 from liftwise.stats.cuped import Cells
 from liftwise.stats.moments import Moments
 from liftwise.stats.quantiles import quantile_cells
@@ -35,7 +35,7 @@ def read_quantiles(survey: Survey, outcomes: Sequence[Outcome], arm_of: Sequence
     return found
 
 
-def _read(survey: Survey, totals: list[Total], qs: list[float], arm_of: Sequence[int]) -> list[Quantiles]:
+def _read(survey: Survey, totals: list[MetricPart], qs: list[float], arm_of: Sequence[int]) -> list[Quantiles]:
     warehouse, segments = survey.warehouse, survey.plan.experiment.segments
     sizes = [1, *(len(survey.levels[name].labels) for name in segments)]
     shape = (len(totals), sum(sizes), len(survey.plan.splits), max(arm_of) + 1)
@@ -73,7 +73,7 @@ def _read(survey: Survey, totals: list[Total], qs: list[float], arm_of: Sequence
     ]
 
 
-def _values(survey: Survey, totals: list[Total], sizes: list[int], arm_of: Sequence[int]) -> Query:
+def _values(survey: Survey, totals: list[MetricPart], sizes: list[int], arm_of: Sequence[int]) -> Query:
     """Each event once for the whole (level 0) and once for each segment, whose levels are numbered on."""
     e, attributes = survey.plan.experiment, survey.assignment.attributes
     carried = dict.fromkeys(attributes[name].column for name in (*e.segments, *filter(None, [e.cluster])))

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import Outcome, Total, rule_column
+from liftwise.definitions.plan import MetricPart, Outcome, rule_column
 from liftwise.errors import DataError
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.warehouse.clock import DAY
@@ -70,7 +70,7 @@ class Rows:
     def entry_days(self) -> Floats:
         return self._numbers("entry") / DAY
 
-    def total(self, total: Total, prefix: str = "y") -> Floats:
+    def total(self, total: MetricPart, prefix: str = "y") -> Floats:
         return self._numbers(total_alias(self.units.survey.sources, total, prefix))
 
     def outcome(self, outcome: Outcome) -> tuple[Floats, Floats | None]:
@@ -94,7 +94,7 @@ class Rows:
     def _labels(self, column: str) -> "pd.Series[Any]":
         return pd.Series(self.table[column].cast(pa.string()).to_pandas(), dtype="category")
 
-    def histories(self, totals: tuple[Total, ...]) -> dict[str, Floats]:
+    def histories(self, totals: tuple[MetricPart, ...]) -> dict[str, Floats]:
         found = {}
         for total in (total for total in totals if total.agg != "quantile"):
             for prefix, suffix in (("h", "pre"), ("n", "pre_events")):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import Outcome, Total
+from liftwise.definitions.plan import MetricPart, Outcome
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.warehouse.clock import DAY
 from liftwise.warehouse.engines.connection import Query
@@ -67,7 +67,7 @@ def read_activity(units: UnitTable, outcomes: Sequence[Outcome]) -> dict[str, Ac
     return found
 
 
-def _running(units: UnitTable, totals: list[Total]) -> Query:
+def _running(units: UnitTable, totals: list[MetricPart]) -> Query:
     """For each unit and active day: each total's sum, count and history that day, and up to it. History
     is booked on the day of entry."""
     survey, double = units.survey, units.survey.warehouse.dialect.double
@@ -106,7 +106,7 @@ def _running(units: UnitTable, totals: list[Total]) -> Query:
     return survey.warehouse.dialect.computed_once(sa.select(*list(c)[: len(keys)], *figures))
 
 
-def _state(units: UnitTable, outcome: Outcome, totals: list[Total], c: Any, moment: str) -> list[Column]:
+def _state(units: UnitTable, outcome: Outcome, totals: list[MetricPart], c: Any, moment: str) -> list[Column]:
     """z after that day ("now"), before it ("was"), or of that day alone ("today"). A mean over units
     that have events is the ratio of their means to their number."""
     double = units.survey.warehouse.dialect.double
@@ -114,7 +114,7 @@ def _state(units: UnitTable, outcome: Outcome, totals: list[Total], c: Any, mome
     def at(name: str) -> Column:
         return {"now": c[f"now_{name}"], "was": c[f"now_{name}"] - c[name], "today": c[name]}[moment]  # type: ignore[no-any-return]
 
-    def capped(value: Column, total: Total, prefix: str) -> Column:
+    def capped(value: Column, total: MetricPart, prefix: str) -> Column:
         cap = units.caps.get((total, prefix))
         return value if cap is None else sa.case((value > double(cap), double(cap)), else_=value)
 

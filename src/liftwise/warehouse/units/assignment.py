@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from liftwise.definitions.ids import ids_of, link_of, references, split_reference, unit_kind
-from liftwise.definitions.plan import Total, rule_column
+from liftwise.definitions.plan import MetricPart, rule_column
 from liftwise.errors import DataError, blamed
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.engines.connection import Query
@@ -37,18 +37,18 @@ class Assignment:
     id_kind: Kind | None
     label_kind: Kind
     attributes: dict[str, Attribute]
-    own_values: dict[Total, str]
+    own_values: dict[MetricPart, str]
     copies: dict[str, str]
     """By table of units: the column that says how many of its rows have this unit's id."""
     late_rules: dict[str, LateRule]
     """By the name of the attribute that each will be. `query` carries their inputs."""
 
 
-def total_alias(sources: Sources, total: Total, prefix: str = "y") -> str:
-    return alias(prefix, sources.plan.totals.index(total), total.name)
+def total_alias(sources: Sources, total: MetricPart, prefix: str = "y") -> str:
+    return alias(prefix, sources.plan.parts.index(total), total.name)
 
 
-def row_value(scope: Relation, total: Total, expr: str | None, where: str | None) -> Column:
+def row_value(scope: Relation, total: MetricPart, expr: str | None, where: str | None) -> Column:
     """What one row gives to a total; null if nothing."""
     matches = scope.matching(where)
     value = scope.value(expr) if expr else None
@@ -61,7 +61,7 @@ def row_value(scope: Relation, total: Total, expr: str | None, where: str | None
     return sa.case((matches, column)) if where else column
 
 
-def own_value(scope: Relation, total: Total, expr: str | None, where: str | None) -> Column:
+def own_value(scope: Relation, total: MetricPart, expr: str | None, where: str | None) -> Column:
     """A total in a table of units, where an empty cell means unknown rather than nothing."""
     value, double = row_value(scope, total, expr, where), scope.warehouse.dialect.double
     if total.agg in ("count", "any", "count_distinct"):
@@ -76,7 +76,7 @@ def own_value(scope: Relation, total: Total, expr: str | None, where: str | None
 class Scope:
     """The assignment joined to the tables of units that are mentioned, so that `users.country` has a value."""
 
-    def __init__(self, sources: Sources, totals: list[Total], names: list[str], sql: list[str | None]) -> None:
+    def __init__(self, sources: Sources, totals: list[MetricPart], names: list[str], sql: list[str | None]) -> None:
         self.sources, self.experiment = sources, sources.plan.experiment
         e, base = self.experiment, sources[self.experiment.assignment]
         sql = [*sql, *(text for total in totals if total.source is None for text in (total.expr, total.where))]
@@ -135,7 +135,7 @@ class Scope:
                 sql = sql[: match.start()] + self._aliases[name] + sql[match.end() :]
         return sql
 
-    def total(self, total: Total) -> Column:
+    def total(self, total: MetricPart) -> Column:
         if total.source is None:
             if total.expr == total.name and not references(self.experiment, total.name):
                 self.relation.column(total.name)
@@ -155,7 +155,7 @@ class Scope:
         return Attribute(alias("x", index, name), value.kind, is_label), value.text() if is_label else value.number()
 
 
-def read_assignment(sources: Sources, totals: list[Total]) -> Assignment:
+def read_assignment(sources: Sources, totals: list[MetricPart]) -> Assignment:
     """`totals` are those that come from tables of units."""
     plan, e = sources.plan, sources.plan.experiment
     conditions = [e.where, *e.exclude.values(), *e.policies.values()]

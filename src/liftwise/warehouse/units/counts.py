@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import Total
+from liftwise.definitions.plan import MetricPart
 from liftwise.errors import DataError, NoUnits
 from liftwise.warehouse.clock import from_micros
 from liftwise.warehouse.units.arms import Arms, match_arms, too_many_arms
@@ -57,7 +57,7 @@ class Census:
     """By phase: the ramp that moved its units to another arm, where its outcomes end."""
     means: dict[str, float]
     """Of the numeric attributes that have values."""
-    incomplete: set[str | Total]
+    incomplete: set[str | MetricPart]
     """The attributes, and the totals from tables of units, that some unit lacks."""
 
 
@@ -210,12 +210,12 @@ def reason_left_out(exclusions: list[str], left_out: int) -> str:
     return f"excluded as {exclusions[left_out]}" if left_out >= 0 else built_in[NO_ID - left_out]
 
 
-def _summarise(assignment: Assignment, rows: list[Any]) -> tuple[dict[str, float], set[str | Total]]:
+def _summarise(assignment: Assignment, rows: list[Any]) -> tuple[dict[str, float], set[str | MetricPart]]:
     def summed(column: str) -> Any:
         return sum(row[column] or 0 for row in rows)
 
     means, units = {}, summed("units")
-    incomplete: set[str | Total] = {
+    incomplete: set[str | MetricPart] = {
         total for total, column in assignment.own_values.items() if summed(f"{column}_count") < units
     }
     for name, attribute in assignment.attributes.items():

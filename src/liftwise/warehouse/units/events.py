@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from liftwise.definitions.ids import link_of
 from liftwise.definitions.models import Agg
-from liftwise.definitions.plan import Total
+from liftwise.definitions.plan import MetricPart
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column
@@ -30,16 +30,16 @@ class Stream:
 
     table: sa.FromClause
     sources: list[str]
-    values: Mapping[Total, Column]
+    values: Mapping[MetricPart, Column]
     has_history: bool
 
-    def within(self, period: int, total: Total) -> Column:
+    def within(self, period: int, total: MetricPart) -> Column:
         return sa.case((self.table.c.period == period, self.values[total]))
 
 
-def by_stream(totals: list[Total]) -> list[list[Total]]:
+def by_stream(totals: list[MetricPart]) -> list[list[MetricPart]]:
     """Totals that share a source, or whose sources a funnel links, are read together."""
-    groups: list[list[Total]] = []
+    groups: list[list[MetricPart]] = []
     for total in totals:
         own = {step.source for step in total.chain}
         linked = [group for group in groups if any(step.source in own for each in group for step in each.chain)]
@@ -48,7 +48,7 @@ def by_stream(totals: list[Total]) -> list[list[Total]]:
     return groups
 
 
-def _of_one_event(total: Total) -> Total:
+def _of_one_event(total: MetricPart) -> MetricPart:
     """Without what matters only once a unit's events are put together."""
     alike: dict[Agg, Agg] = {"any": "count", "count": "count", "count_distinct": "count_distinct"}
     agg = alike.get(total.agg, "sum")
@@ -61,7 +61,7 @@ class Events:
     assignment: Assignment
     census: Census
 
-    def closed(self, total: Total, units: sa.FromClause) -> Column | None:
+    def closed(self, total: MetricPart, units: sa.FromClause) -> Column | None:
         """Whether a unit's window has closed; None if the total has no window."""
         if total.window is None or total.horizon is None:
             return None
@@ -69,15 +69,15 @@ class Events:
         closes = self.sources.clock.reading(units.c.entry, daily) + micros(total.window[1])
         return closes <= self._until(total.horizon, units, daily)  # type: ignore[no-any-return]
 
-    def is_daily(self, total: Total) -> bool:
+    def is_daily(self, total: MetricPart) -> bool:
         return self.sources.time(str(total.source)).daily
 
     def stream(
-        self, totals: list[Total], *, history: bool, every_event: bool = False, carry: tuple[str, ...] = ()
+        self, totals: list[MetricPart], *, history: bool, every_event: bool = False, carry: tuple[str, ...] = ()
     ) -> Stream:
         """With `every_event`, those that count for no total stay in, and those of no unit under a null unit."""
         history = history and bool(self.sources.plan.experiment.pre_period)
-        steps: dict[Total, Total] = {}
+        steps: dict[MetricPart, MetricPart] = {}
         for step in (step for total in totals for step in total.chain):
             steps.setdefault(_of_one_event(step), step)
         names = {step: alias("value", index, first.name) for index, (step, first) in enumerate(steps.items())}
@@ -95,7 +95,7 @@ class Events:
             table = sa.select(*(changed.get(each.name, each) for each in table.c)).subquery("funnel")
         return Stream(table, read, {total: table.c[names[_of_one_event(total)]] for total in totals}, history)
 
-    def _scan(self, source: str, own: dict[Total, str], history: bool, every_event: bool) -> sa.FromClause:
+    def _scan(self, source: str, own: dict[MetricPart, str], history: bool, every_event: bool) -> sa.FromClause:
         """The source's rows in the dates that can count: unit, happened, and each step's value."""
         relation, time = self.sources[source], self.sources.time(source)
         key = relation.column(link_of(self.sources.plan.experiment, source).column)
@@ -108,7 +108,7 @@ class Events:
         return self.sources.warehouse.dialect.computed_once(rows).subquery("scan")
 
     def _joined(
-        self, source: str, names: dict[Total, str], history: bool, every_event: bool, carry: tuple[str, ...]
+        self, source: str, names: dict[MetricPart, str], history: bool, every_event: bool, carry: tuple[str, ...]
     ) -> Query:
         sources, clock, daily = self.sources, self.sources.clock, self.sources.time(source).daily
         read = list(dict.fromkeys(step.source for step in names))
@@ -145,7 +145,7 @@ class Events:
         end = self.sources.clock.reading(plan.dates.start if at_start else units.c.first_seen, daily)
         return (happened >= end - micros(plan.experiment.pre_period)) & (happened < end)  # type: ignore[no-any-return]
 
-    def _in_span(self, total: Total, happened: Column, units: sa.FromClause, daily: bool) -> Column:
+    def _in_span(self, total: MetricPart, happened: Column, units: sa.FromClause, daily: bool) -> Column:
         entry = self.sources.clock.reading(units.c.entry, daily)
         if total.window:
             since, until = (entry + micros(end) for end in total.window)
@@ -158,7 +158,7 @@ class Events:
         stops = {phase: reading(stop, daily) for phase, stop in self.census.stops.items() if stop < limit}
         return sa.case(stops, value=units.c.phase, else_=reading(limit, daily)) if stops else reading(limit, daily)
 
-    def _last_read(self, total: Total) -> datetime:
+    def _last_read(self, total: MetricPart) -> datetime:
         dates = self.sources.plan.dates
         horizon = total.horizon or dates.horizon()
         # Another hour allows for a change of daylight saving inside a daily source's window.
@@ -173,7 +173,7 @@ class Events:
         end = self._first_entry() if e.pre_period_end == "start" else self.census.first_seen
         return end - e.pre_period - timedelta(days=daily)
 
-    def _after(self, events: sa.FromClause, step: Total, name: str, previous: str) -> Column:
+    def _after(self, events: sa.FromClause, step: MetricPart, name: str, previous: str) -> Column:
         """Where only dates are known, the first step's day counts, though not the first step's own rows."""
         by_day = any(self.is_daily(each) for each in step.chain[-2:])
         when = self.sources.clock.day(events.c.instant) if by_day else events.c.instant

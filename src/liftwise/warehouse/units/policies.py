@@ -7,7 +7,7 @@ from typing import Self
 import sqlalchemy as sa
 
 from liftwise.definitions.ids import names_in
-from liftwise.definitions.plan import Plan, Total
+from liftwise.definitions.plan import MetricPart, Plan
 from liftwise.errors import DataError
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column
@@ -22,7 +22,7 @@ class LateRule:
     """As text. It reads the names in `inputs` and `histories`."""
     inputs: dict[str, str]
     """By a column that the rule names: the unit table's column that carries it as it is."""
-    histories: dict[str, Total]
+    histories: dict[str, MetricPart]
 
     @classmethod
     def of(cls, plan: Plan, relation: Relation, sql: str, column: str) -> Self | None:
@@ -31,7 +31,7 @@ class LateRule:
         wanted = {word for word in words if word.endswith("_pre") and not find_column(word, relation.kinds)}
         if not wanted:
             return None
-        totals = (total for total in reversed(plan.totals) if total.horizon and total.agg != "quantile")
+        totals = (total for total in reversed(plan.parts) if total.horizon and total.agg != "quantile")
         known = {f"{total.name}_pre": total for total in totals}
         histories = {name: total for name, total in known.items() if name.casefold() in wanted}
         unknown = (relation.warehouse.dialect.double(sa.null()).label(name) for name in histories)

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from liftwise.definitions.ids import link_of
-from liftwise.definitions.plan import Outcome, Plan, Total
+from liftwise.definitions.plan import MetricPart, Outcome, Plan
 from liftwise.errors import DataError, Unavailable
 from liftwise.warehouse.engines.connection import Query, Warehouse
 from liftwise.warehouse.engines.dialects import Column
@@ -26,10 +26,10 @@ AUDIT = {"rows": "sum", "unjoined": "sum", "newest": "max"}
 """The unit table's columns on each source of events, with how each is totalled over the table."""
 
 
-def broken_totals(sources: Sources, *, by_reading: bool) -> dict[Total, str]:
+def broken_totals(sources: Sources, *, by_reading: bool) -> dict[MetricPart, str]:
     """The totals whose SQL fails, with the reason: by their types alone, or by reading their rows."""
     broken = {}
-    for total in sources.plan.totals:
+    for total in sources.plan.parts:
         try:
             for step in total.chain:
                 query = _trial(sources, step)
@@ -42,7 +42,7 @@ def broken_totals(sources: Sources, *, by_reading: bool) -> dict[Total, str]:
     return broken
 
 
-def _trial(sources: Sources, total: Total) -> Query:
+def _trial(sources: Sources, total: MetricPart) -> Query:
     """A statement that computes the total's value on every row that it can use."""
     e, start = sources.plan.experiment, sources.plan.dates.start
     if total.source and total.horizon:
@@ -64,10 +64,10 @@ class Survey:
     sources: Sources
     assignment: Assignment
     census: Census
-    totals: list[Total]
+    totals: list[MetricPart]
 
     @classmethod
-    def take(cls, sources: Sources, totals: list[Total]) -> "Survey":
+    def take(cls, sources: Sources, totals: list[MetricPart]) -> "Survey":
         assignment = read_assignment(sources, [total for total in totals if not total.horizon])
         return cls(sources, assignment, take_census(sources, assignment), totals)
 
@@ -91,7 +91,7 @@ class Survey:
         return find_levels(self.warehouse, self.assignment, self.census, list(dict.fromkeys(names)))
 
     @property
-    def event_totals(self) -> list[Total]:
+    def event_totals(self) -> list[MetricPart]:
         """Of a quantile, the unit table holds only how many events each unit has."""
         return [total for total in self.totals if total.horizon]
 
@@ -155,7 +155,7 @@ class Survey:
         query = sa.select(c.owner.label("unit"), *(column.label(name) for name, column in columns.items()))
         return query.group_by(c.owner)
 
-    def _finished(self, total: Total, units: sa.FromClause, per_unit: sa.FromClause, stream: Stream) -> list[Any]:
+    def _finished(self, total: MetricPart, units: sa.FromClause, per_unit: sa.FromClause, stream: Stream) -> list[Any]:
         """y is the total and h its history; n counts the history's events where h does not."""
         double, name = self.warehouse.dialect.double, stream.values[total].name
 
@@ -181,7 +181,7 @@ class Survey:
         return UnitTable(self, table, {}).with_caps()
 
 
-def _function(total: Total) -> str:
+def _function(total: MetricPart) -> str:
     return {"any": "count", "quantile": "count", "count_distinct": "count", "mean": "avg"}.get(total.agg, total.agg)
 
 
@@ -189,7 +189,7 @@ def _function(total: Total) -> str:
 class UnitTable:
     survey: Survey
     table: sa.FromClause
-    caps: dict[tuple[Total, str], float]
+    caps: dict[tuple[MetricPart, str], float]
 
     def with_caps(self) -> "UnitTable":
         """History is capped at its own quantile, since it covers another length of time."""
@@ -205,10 +205,10 @@ class UnitTable:
     def arm(self) -> Column:
         return self.survey.arm(self.table)
 
-    def has(self, total: Total, prefix: str) -> bool:
+    def has(self, total: MetricPart, prefix: str) -> bool:
         return total_alias(self.survey.sources, total, prefix) in self.table.c
 
-    def column(self, total: Total, prefix: str = "y") -> Column:
+    def column(self, total: MetricPart, prefix: str = "y") -> Column:
         value, cap = (self.table.c[total_alias(self.survey.sources, total, prefix)], self.caps.get((total, prefix)))
         if cap is None or not abs(cap) < float("inf"):
             return value
@@ -221,7 +221,7 @@ class UnitTable:
     def level(self, name: str) -> Column:
         return self.survey.levels[name].code(self.table, self.survey.warehouse.dialect.double)
 
-    def may_be_empty(self, total: Total) -> bool:
+    def may_be_empty(self, total: MetricPart) -> bool:
         """Whether a unit whose window has closed can still lack a value."""
         return total.agg not in _ZERO_WHEN_NONE if total.horizon else total in self.survey.census.incomplete
 

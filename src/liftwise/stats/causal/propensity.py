@@ -28,7 +28,7 @@ def observed(*columns: Floats) -> Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class PropensityModel:
     """Units in arms. The propensity is fitted on first use, once for all metrics with the same units."""
 
     sample: Sample
@@ -39,7 +39,7 @@ class Design:
     """Known propensities: units × arms, or only the probability of the arm received."""
     phases: Ints | None = None
     """Each unit's phase of a ramped test. Outcomes may differ by phase, which no feature says."""
-    _parts: dict[bytes, "Design"] = field(default_factory=dict, init=False, repr=False)
+    _parts: dict[bytes, "PropensityModel"] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.labels) < 2:
@@ -94,7 +94,7 @@ class Design:
         given = self.probabilities if self.known is None else self.known
         return given if given.ndim == 1 else given[np.arange(len(self.arms)), self.arms]
 
-    def only(self, keep: Mask) -> "Design":
+    def only(self, keep: Mask) -> "PropensityModel":
         """The design of the units kept, with a propensity of its own."""
         if keep.all():
             return self
@@ -102,7 +102,7 @@ class Design:
         if key not in self._parts:
             known = None if self.known is None else self.known[keep]
             phases = None if self.phases is None else self.phases[keep]
-            self._parts[key] = Design(self.sample.only(keep), self.arms[keep], self.labels, known, phases)
+            self._parts[key] = PropensityModel(self.sample.only(keep), self.arms[keep], self.labels, known, phases)
         return self._parts[key]
 
     def tilt(self, estimand: Estimand, variant: int) -> tuple[Floats, Floats]:
@@ -132,18 +132,18 @@ class Design:
     ) -> Scores:
         """Doubly robust scores. Predictions (units × arms) are cross-fitted here unless they are given."""
         kept = observed(outcome) if denominator is None else observed(outcome, denominator)
-        design = self.only(kept)
-        scores = design._score(kept, estimand, outcome, predictions)
+        propensity = self.only(kept)
+        scores = propensity._score(kept, estimand, outcome, predictions)
         if denominator is None:
             return scores
-        return replace(scores, denominator=design._score(kept, estimand, denominator, denominator_predictions))
+        return replace(scores, denominator=propensity._score(kept, estimand, denominator, denominator_predictions))
 
     def placebo(self, outcome: Floats, without: Sequence[str], estimand: Estimand = "ate") -> tuple[Contrast, ...]:
         """Each variant's "effect" on an outcome that it cannot have moved, refitted without some features."""
         rarest = np.bincount(self.arms).min() / len(self.arms)
         drawn = self.sample.draw(max(PLACEBO_UNITS, 2_000 / rarest))
-        design = replace(self, sample=self.sample.without(without))
-        scores = design.aipw(np.where(drawn, outcome, np.nan), estimand)
+        propensity = replace(self, sample=self.sample.without(without))
+        scores = propensity.aipw(np.where(drawn, outcome, np.nan), estimand)
         return tuple(scores.contrast(variant) for variant in range(1, len(self.labels)))
 
     def _score(self, kept: Mask, estimand: Estimand, outcome: Floats, predictions: Floats | None) -> Scores:
