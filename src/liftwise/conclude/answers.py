@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from liftwise.errors import Unestimable
-from liftwise.results.result import CheckResult, WhatIfEffect
-from liftwise.results.whatif import Scenario, WhatIfEvidence
+from liftwise.results.result import WhatIfEffect
+from liftwise.results.whatif import Scenario
 from liftwise.stats.inference import Look, lift, with_safe_variance
 
 
@@ -37,12 +37,3 @@ def _with_figures(answer: WhatIfEffect, scenario: Scenario, alpha: float, look: 
             ratio, ends = lift(gain, critical)
             answer = replace(answer, lift=ratio, lift_low=ends and ends[0], lift_high=ends and ends[1])
     return answer
-
-
-def support_checks(supposed: WhatIfEvidence) -> Iterator[CheckResult]:
-    """They never fail, since a question that cannot be answered takes nothing from the experiment."""
-    if supposed.coverage:
-        yield CheckResult("population_coverage", supposed.coverage.status, supposed.coverage.message)
-    yield from (
-        CheckResult("policy_support", each.status, f"{each.name}: {each.message}") for each in supposed.supports
-    )

@@ -4,27 +4,27 @@ from collections.abc import Iterator
 
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import duration_text
-from liftwise.results.evidence import Evidence
+from liftwise.designs import ESTIMATORS, design_of
+from liftwise.results.evidence import Evidence, ModelEvidence
+from liftwise.results.result import Study
 from liftwise.results.wording import listing
 from liftwise.stats.inference import SEQUENCE_SHARE
 
-_ESTIMATORS = {
-    "cuped": (
-        "CUPED: a difference in means after regression on what was known before entry, with one slope for all arms."
-    ),
-    "difference": "A difference in means, with each arm's own variance.",
-    "aipw": "Doubly robust (AIPW): an outcome model corrected by inverse propensity weights.",
-    "ipw": "Inverse propensity weighting (IPW), with weights normalised within each arm.",
-    "dml": "Double machine learning: the outcome's residual regressed on the treatment's.",
-    "iv": "Instrumental variables, with Anderson–Rubin intervals, which hold for weak instruments too.",
-}
+_NO_INTERFERENCE = "One unit's treatment does not change another's outcome."
+
+
+def describe_study(plan: Plan, models: ModelEvidence | None, arms: tuple[str, ...]) -> Study | None:
+    """What an analysis that rests on assumptions estimates and assumes; None for a randomised test."""
+    if models is None or (claim := design_of(plan).claim(plan, models, arms)) is None:
+        return None
+    return Study(claim.question, (*claim.assumptions, _NO_INTERFERENCE), models.features, models.comparability)
 
 
 def describe_methods(plan: Plan, evidence: Evidence) -> Iterator[str]:
     e = plan.experiment
-    yield _ESTIMATORS[plan.method]
+    yield ESTIMATORS[plan.method].description
     origins = dict.fromkeys(origin for each in evidence.metrics.values() for origin, _ in each.covariates)
-    if plan.method == "cuped":
+    if ESTIMATORS[plan.method].uses_cuped:
         history = f" A metric's name means its value in the {duration_text(e.pre_period)} before." * bool(
             evidence.feeds
         )

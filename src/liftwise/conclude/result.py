@@ -5,19 +5,20 @@ from datetime import date, timedelta
 from importlib.metadata import version
 from secrets import token_hex
 
-from liftwise.conclude.answers import answers_of, support_checks
+from liftwise.conclude.answers import answers_of
 from liftwise.conclude.candidates import candidates_of
-from liftwise.conclude.checks import data_checks, enrolment_checks, uneven_presence
+from liftwise.conclude.checks import run_checks
 from liftwise.conclude.effects import judge, segment_tests
-from liftwise.conclude.methods import describe_methods
+from liftwise.conclude.methods import describe_methods, describe_study
 from liftwise.conclude.peeking import Looks
-from liftwise.conclude.study import describe_study, study_checks
+from liftwise.conclude.presence import uneven_presence
 from liftwise.conclude.summaries import courses_of, impacts_of, progress_of, responses_of
 from liftwise.conclude.verdict import Judge
 from liftwise.definitions.plan import Outcome, Plan
+from liftwise.designs.check import CheckedRun
 from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence
-from liftwise.results.result import CheckResult, Effect, MetricInfo, Result, Verdict
+from liftwise.results.result import Effect, MetricInfo, Result, Verdict
 from liftwise.stats.contrast import Floats
 from liftwise.stats.inference import Look
 
@@ -33,17 +34,10 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
     comparison, timing = Comparison.of(plan, enrolment), Looks(plan, evidence)
     looks = {outcome.name: timing.of(outcome) for outcome in plan.outcomes}
     candidates = list(candidates_of(plan, evidence, comparison))
-    uneven = uneven_presence(plan, evidence, comparison)
+    uneven = uneven_presence(evidence, comparison)
     effects = judge(e, candidates, looks, uneven)
     headlines = [effect for effect in effects if effect.headline and effect.segment is None]
-    checks = [
-        *enrolment_checks(plan, enrolment),
-        *(study_checks(plan, models) if models else ()),
-        *(CheckResult("inclusion", "warn", message) for message in uneven.values()),
-        *data_checks(plan, evidence, comparison),
-        *support_checks(evidence.supposed),
-    ]
-    checks = [replace(each, waived=e.waive.get(each.name)) if each.status != "pass" else each for each in checks]
+    checks = run_checks(CheckedRun(plan, evidence, comparison))
     metrics = {o.name: _info(plan, o, evidence.metrics.get(o.name), effects, looks[o.name]) for o in plan.outcomes}
     progress = progress_of(timing, headlines[0])
     failed_fits = [fit for fit in (models.fits if models else ()) if fit.reason and fit.segment is None]
@@ -64,7 +58,7 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         population=tuple(answers_of(evidence.supposed.population, e.alpha, looks)),
         policies=tuple(answers_of(evidence.supposed.policies, e.alpha, looks)),
         accuracy=evidence.supposed.accuracy,
-        study=describe_study(plan, models, comparison.names) if models else None,
+        study=describe_study(plan, models, comparison.names),
         entered=_entered(comparison, enrolment) if plan.assignment.time else {},
         left_out={why: _by_arm(comparison, gone.units.sum(axis=0)) for why, gone in enrolment.left_out.items()},
         methods=tuple(describe_methods(plan, evidence)),

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from liftwise.definitions.dates import Dates, instant
-from liftwise.definitions.design import is_randomized, methods_of
+from liftwise.definitions.design import is_randomized
 from liftwise.definitions.models import Agg, Experiment, Method, Metric, Source
 
 Role = Literal["primary", "guardrail", "secondary"]
@@ -55,6 +55,10 @@ class Plan:
     outcomes: tuple[Outcome, ...]
     histories: dict[str, tuple[MetricPart, ...]]
     """The metrics named as covariates or features, with their parts."""
+    design: str = "randomized"
+    """The name of its design, for `liftwise.designs.design_of`."""
+    method: Method = "cuped"
+    """The method whose estimates are the headline."""
     end_moved: bool = False
     """Whether an earlier look had another `end`, which leaves only the confidence sequence."""
 
@@ -71,10 +75,6 @@ class Plan:
     @property
     def randomized(self) -> bool:
         return is_randomized(self.experiment)
-
-    @property
-    def method(self) -> Method:
-        return self.experiment.method or methods_of(self.experiment)[0]
 
     @property
     def status(self) -> Literal["planned", "running", "ended", "decided"]:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import Dates, When
-from liftwise.definitions.design import check_design
+from liftwise.definitions.design import check_arms
 from liftwise.definitions.ids import check_ids, names_in
 from liftwise.definitions.models import Experiment, Metric, Source
 from liftwise.definitions.plan import MetricPart, Outcome, Plan, Role, features_of
 from liftwise.definitions.suggestions import nearest, suggest
 from liftwise.definitions.validation import explain
+from liftwise.designs import choose_design
 from liftwise.errors import DefinitionError, WrongKey
 
 
@@ -17,14 +18,32 @@ def make_plan(definition: Definition, as_of: When = None) -> Plan:
     experiment = definition.experiment
     try:
         _source(experiment, experiment.assignment, "assignment")
-        check_design(experiment)
+        design = choose_design(experiment)
+        check_arms(experiment)
+        design.check_keys(experiment)
+        _check_waivers(experiment)
         resolver = _Resolver(definition, Dates.of(experiment, as_of))
-        plan = Plan(definition.name, experiment, resolver.dates, resolver.outcomes(), resolver.histories())
+        method = experiment.method or design.estimators[0].name
+        plan = Plan(
+            definition.name, experiment, resolver.dates, resolver.outcomes(), resolver.histories(), design.name, method
+        )
+        design.check_outcomes(plan)
         _check_uses(plan)
         check_ids(experiment, {step.source for total in plan.parts for step in total.chain if step.source})
     except WrongKey as fault:
         raise DefinitionError(explain(fault, definition.document, definition.file)) from None
     return plan
+
+
+def _check_waivers(experiment: Experiment) -> None:
+    """Raises WrongKey for a name under `waive` that is no check."""
+    if not experiment.waive:
+        return
+    from liftwise.conclude.checks import check_names  # It loads NumPy, which most definitions can do without.
+
+    for name in experiment.waive:
+        if name not in check_names():
+            raise WrongKey(f"there is no such check. {suggest(name, check_names())}", "waive", name)
 
 
 def _source(experiment: Experiment, name: str, *path: str) -> Source:
@@ -138,15 +157,12 @@ def _check_uses(plan: Plan) -> None:
     for key, event in (("trigger", e.trigger), ("adoption", e.adoption)):
         if event and _source(e, event.source, key, "source").time is None:
             raise WrongKey(f"'{event.source}' holds no events. Give that source a 'time'.", key, "source")
+    if e.pre_period_end == "start" and not e.start:
+        raise WrongKey("this needs 'start'.", "pre_period_end")
     if e.mapping:
         _source(e, e.mapping, "mapping")
     if (plan.timed or e.trigger or e.adoption) and plan.assignment.time is None and e.start is None:
         raise WrongKey("events need a time to count from. Give it a 'time', or add 'start'.", "assignment")
-    for outcome in plan.outcomes:
-        if outcome.is_quantile and (plan.has_arms or e.treatment) and plan.method not in ("cuped", "difference"):
-            raise WrongKey(f"'{plan.method}' cannot estimate a quantile. Use a mean.", "metrics", outcome.name)
-        if len(outcome.parts) == 2 and plan.method in ("dml", "iv"):
-            raise WrongKey(f"'{plan.method}' cannot estimate a ratio. Use its parts.", "metrics", outcome.name)
     for name, parts in plan.histories.items():
         if parts[0].agg == "quantile":
             raise WrongKey(f"'{name}' is a quantile, which has no value for a unit. Use a mean.", "covariates")

@@ -8,6 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from liftwise.definitions.plan import MetricPart, Outcome, Plan
+from liftwise.designs import design_of
 from liftwise.errors import DataError, DefinitionError, QueryError
 from liftwise.measure.enrolment import enrolment_of
 from liftwise.measure.models import Models, fit_models, needs_rows
@@ -101,7 +102,7 @@ def _measure(units: UnitTable, errors: dict[str, str]) -> tuple[Evidence, Models
 def _measure_moments(units: UnitTable, outcomes: list[Outcome]) -> Evidence:
     survey, plan, e = units.survey, units.survey.plan, units.survey.plan.experiment
     double = survey.warehouse.dialect.double
-    planned = outcome_blocks(units, outcomes, adjusted=plan.method in ("cuped", "difference"))
+    planned = outcome_blocks(units, outcomes, adjusted=design_of(plan).from_moments)
     presence = {}
     for outcome, (block, _) in zip(outcomes, planned, strict=True):
         if block.mask is not None and any(map(units.may_be_empty, outcome.parts)):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from liftwise.definitions.plan import Outcome, Plan
+from liftwise.designs import design_of
 from liftwise.errors import NeedsQuery
 from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Evidence, MetricEvidence, ModelEvidence
@@ -60,7 +61,7 @@ class Reuse:
     def _is_modelled(self) -> bool:
         """Whether the effects themselves came from models of the rows, or what-if answers did."""
         models = self.evidence.models
-        return bool(models and models.fits) or self.old.method not in ("cuped", "difference") or self._supposes
+        return bool(models and models.fits) or not design_of(self.old).from_moments or self._supposes
 
     @property
     def _supposes(self) -> bool:

@@ -6,6 +6,7 @@ from math import ceil
 import numpy as np
 
 from liftwise.definitions.plan import Outcome, Plan
+from liftwise.designs import design_of
 from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence, Timeline
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.moments import Moments
@@ -21,7 +22,7 @@ def measure_timelines(units: UnitTable, evidence: Evidence) -> dict[str, Timelin
     plan = units.survey.plan
     span = plan.dates.day(plan.dates.cutoff(plan.dates.horizon())) - evidence.enrolment.first_day
     outcomes = [o for o in plan.outcomes if o.role == "primary" and o.name in evidence.metrics and has_timeline(o)]
-    if not outcomes or plan.method not in ("cuped", "difference") or span > LONGEST:
+    if not outcomes or not design_of(plan).from_moments or span > LONGEST:
         return {}
     activity = read_activity(units, outcomes)
     return {

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
+from liftwise.results.checks import BALANCED as BALANCED
 from liftwise.results.whatif import WhatIfEvidence
 from liftwise.stats.causal import Balance, Heterogeneity, Instrumented, Overlap, RevealingCovariate, Sensitivity
 from liftwise.stats.contrast import Contrast, Floats
 from liftwise.stats.cuped import Cells
 from liftwise.stats.moments import Moments
-
-BALANCED = 0.1
-"""The largest gap in a covariate, in standard deviations, at which two arms count as alike."""
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field
 from datetime import date, datetime
 from typing import Any, Literal
 
+from liftwise.results.checks import CheckResult as CheckResult
 from liftwise.results.evidence import Comparability
 from liftwise.results.history import Reanalysis
 from liftwise.results.whatif import Accuracy
 
 JSON_FORMAT = 1
 
-Status = Literal["pass", "warn", "fail"]
 Standing = Literal["win", "loss", "unclear", "cleared", "not_ruled_out", "breached"]
 VerdictStatus = Literal["invalid", "review", "ship", "dont_ship", "keep_running", "no_effect"]
 
@@ -59,19 +59,6 @@ class Effect(EffectSize, _Compared):
 
     role: str = "primary"
     standing: Standing | None = None
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    name: str
-    status: Status
-    message: str
-    p_value: float | None = None
-    waived: str | None = None
-
-    @property
-    def invalidates(self) -> bool:
-        return self.status == "fail" and self.waived is None
 
 
 @dataclass(frozen=True)

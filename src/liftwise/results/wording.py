@@ -1,13 +1,21 @@
 """Numbers and names as people read them, the same in verdicts, pages and the terminal."""
 
-import re
 from dataclasses import dataclass, replace
-from datetime import date, datetime
 from math import floor, log10
 
+from liftwise.results.figures import NOTHING as NOTHING
+from liftwise.results.figures import arm as arm
+from liftwise.results.figures import count as count
+from liftwise.results.figures import day as day
+from liftwise.results.figures import figure as figure
+from liftwise.results.figures import instant as instant
+from liftwise.results.figures import listing as listing
+from liftwise.results.figures import p_equals as p_equals
+from liftwise.results.figures import p_value as p_value
+from liftwise.results.figures import percent as percent
+from liftwise.results.figures import setting as setting
 from liftwise.results.result import Effect, EffectSize, Estimate, MetricInfo, Result
 
-NOTHING = "–"
 VERDICTS = {
     "invalid": "Invalid",
     "review": "Review",
@@ -46,7 +54,6 @@ _READINGS = {
     "not_ruled_out": "! harm not ruled out",
     "breached": "✕ breached",
 }
-_MULTIPLES = {6: "M", 9: "B", 12: "T"}
 _ARMS_LISTED = 3
 
 
@@ -59,26 +66,6 @@ class Shown:
 
     def __str__(self) -> str:
         return f"{self.value} ({self.interval})" if self.interval else self.value
-
-
-def figure(value: float, precision: float | None = None, *, signed: bool = False, fewest: int = 0) -> str:
-    """With two digits of `precision`, such as an interval's width; without it, three of the value's own."""
-    if not value or (precision and abs(value) < precision * 1e-6):
-        return "0"
-    # A value is never rounded to zero: an interval that ends just short of it must read so.
-    last = floor(log10(min(precision / 10, abs(value) * 1.9) if precision else abs(value) / 100))
-    return ("−" if value < 0 else "+" * signed) + _digits(abs(value), last, fewest)
-
-
-def _digits(size: float, last: int, fewest: int) -> str:
-    """`last` is the power of ten of the last digit that means something."""
-    first = floor(log10(size))
-    if first >= 15 or (first < -3 and last < -6):
-        mantissa, exponent = f"{size:.{min(max(first - last, 0), 14)}e}".split("e")
-        return f"{mantissa}e{int(exponent)}".replace("-", "−")
-    if (power := first // 3 * 3) in _MULTIPLES and last > power - 4:
-        return f"{size / 10**power:,.{max(power - last, 0)}f}{_MULTIPLES[power]}"
-    return f"{round(size, -last) if last >= 3 else size:,.{max(-last, fewest)}f}"
 
 
 def amount(value: float | None, metric: MetricInfo, precision: float | None = None, *, change: bool = False) -> str:
@@ -94,25 +81,6 @@ def amount(value: float | None, metric: MetricInfo, precision: float | None = No
     text = figure(value, precision, signed=change, fewest=2 if (precision or abs(value) / 10) < 10 else 0)
     digits = text.lstrip("+−")
     return text.removesuffix(digits) + metric.currency + digits
-
-
-def percent(value: float | None, precision: float | None = None, *, signed: bool = True) -> str:
-    if value is None:
-        return NOTHING
-    return figure(100 * value, 100 * min(precision or abs(value), 0.5), signed=signed) + "%"
-
-
-def setting(share: float) -> str:
-    """A share that somebody chose, as they would have typed it."""
-    return f"{100 * share:.6g}%"
-
-
-def p_value(p: float | None) -> str:
-    return NOTHING if p is None else "< 0.0001" if p < 0.0001 else f"{p:.4f}" if p < 0.1 else f"{p:.2f}"
-
-
-def p_equals(p: float) -> str:
-    return f"p {'' if p < 0.0001 else '= '}{p_value(p)}"
 
 
 def width(low: float | None, high: float | None) -> float | None:
@@ -163,28 +131,6 @@ def effect_text(effect: Effect, metric: MetricInfo) -> str:
 
 def mean_text(value: float | None, effect: Effect, metric: MetricInfo) -> str:
     return amount(value, metric, width(effect.ci_low, effect.ci_high))
-
-
-def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
-
-
-def listing(items: list[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
-
-
-def day(when: date) -> str:
-    return f"{when.day} {when:%b %Y}"
-
-
-def instant(when: datetime) -> str:
-    return f"{day(when)}, {when:%H:%M %Z}"
-
-
-def arm(name: str, column: str | None) -> str:
-    """An arm named 1 or true needs its column to be understood."""
-    is_bare = re.fullmatch(r"[-+]?[\d.]+|true|false|yes|no|on|off", name, re.IGNORECASE)
-    return f"{column} = {name}" if column and is_bare else name
 
 
 def check_name(name: str, *, passed: bool = False) -> str:

@@ -1,0 +1,213 @@
+"""Checks on who entered the experiment, when, and in which arm."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from liftwise.conclude.presence import uneven_presence
+from liftwise.designs.check import CheckedRun, Finding, check, doubt, failure, fine, warning
+from liftwise.modelling.comparison import planned_shares
+from liftwise.results.evidence import Enrolment
+from liftwise.results.figures import capitalised, count, listing, p_equals
+from liftwise.stats.contrast import Floats
+from liftwise.stats.counts import independence_p_value, separation, split_p_value
+
+ALARM = 0.001
+"""The p-value below which a check speaks up."""
+TELLING_ENTRY = 0.25
+"""In a cohort: the share of an arm that entered on other days, above which the entry time gives the arm away."""
+
+
+def _has_planned_split(run: CheckedRun) -> bool:
+    """Whether all units were drawn into the arms with the same chances."""
+    return run.plan.randomized and run.plan.has_arms and not run.experiment.propensity
+
+
+def _shares(arms: tuple[str, ...], counts: Floats) -> str:
+    """Counts by arm in words, such as "49.8% in control and 50.2% in banner"."""
+    shares = counts / max(counts.sum(), 1e-300)
+    return listing([f"{share:.1%} in {arm}" for arm, share in zip(arms, shares, strict=True)])
+
+
+def _some_units(number: int, enrolment: Enrolment) -> str:
+    """A number of units with its share of all, such as "120 units (1.2%)"."""
+    return f"{count(number, 'unit')} ({number / enrolment.entered.units.sum():.1%})"
+
+
+@check("sample_ratio")
+def sample_ratio(run: CheckedRun) -> Iterator[Finding]:
+    """Tests for a sample ratio mismatch: arms whose sizes differ from the plan by more than chance."""
+    if not _has_planned_split(run):
+        return
+    enrolment = run.enrolment
+    counts, planned = enrolment.assigned.draws.sum(axis=0), planned_shares(run.plan, enrolment)
+    p_value = split_p_value(counts, planned)
+    worst = int(np.argmin([split_p_value(counts[[phase]], planned[[phase]]) for phase in range(len(counts))]))
+    noun = "cluster" if enrolment.assigned_by_cluster else "unit"
+    opening = f"In phase {worst + 1} of {len(counts)}, the least even, the" if len(counts) > 1 else "The"
+    seen = f"{opening} {count(counts[worst].sum(), noun)} split {_shares(enrolment.arms, counts[worst])}"
+    if run.experiment.split is None:
+        seen += f", against equal shares ({p_equals(p_value)})."
+    else:
+        seen += f"; the plan was {_shares(enrolment.arms, planned[worst])} ({p_equals(p_value)})."
+    if p_value >= ALARM:
+        yield fine(seen, p_value)
+    elif run.experiment.split is None:
+        yield doubt("Check the split first", f"{seen} If that was the plan, declare it with 'split'.", p_value)
+    else:
+        yield failure(
+            f"{seen} Units are being lost or added in one arm, which biases every metric. Look for the cause in "
+            "assignment and logging; if the split was changed on purpose, declare it in 'ramps'.",
+            p_value,
+        )
+
+
+@check("sample_ratio_by_segment", passed="ratio by segment")
+def sample_ratio_by_segment(run: CheckedRun) -> Iterator[Finding]:
+    """Tests whether every level of each segment has the same mix of arms."""
+    segments = run.enrolment.segments
+    if not (_has_planned_split(run) and segments):
+        return
+    p_values = {name: independence_p_value(each.counts.draws.swapaxes(0, 1)) for name, each in segments.items()}
+    name = min(p_values, key=lambda each: p_values[each])
+    p_value = min(p_values[name] * len(p_values), 1.0)
+    if p_value >= ALARM:
+        yield fine(f"Every segment has the same mix of arms ({p_equals(p_value)}).", p_value)
+        return
+    table = segments[name].counts.draws.sum(axis=1)
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    level = int(((table - expected) ** 2 / np.maximum(expected, 1)).sum(axis=1).argmax())
+    yield warning(
+        f"Where {name} is {segments[name].levels[level]}, the split is {_shares(run.enrolment.arms, table[level])}, "
+        f"unlike the rest ({p_equals(p_value)}). Look at logging there, and at whether the treatment changes this "
+        "column.",
+        p_value,
+    )
+
+
+@check("entry_times")
+def entry_times(run: CheckedRun) -> Iterator[Finding]:
+    """Tests whether the arms entered on the same days."""
+    if not run.plan.has_arms or not run.plan.assignment.time or run.experiment.propensity:
+        return
+    draws = run.enrolment.assigned.draws
+    p_value = independence_p_value(draws.swapaxes(0, 1))
+    if p_value >= ALARM:
+        yield fine(f"The arms entered on the same days ({p_equals(p_value)}).", p_value)
+        return
+    apart = max(separation(draws[:, phase]) for phase in range(draws.shape[1]))
+    seen = (
+        f"The arms entered on different days: {apart:.0%} of one arm would have to move to match ({p_equals(p_value)})."
+    )
+    if run.plan.randomized:
+        advice = "Pooling such days is biased. If the split was changed, declare it in 'ramps'; else look at logging."
+        finding = failure if p_value < ALARM**2 else warning
+    elif apart > TELLING_ENTRY and not run.experiment.adoption:
+        advice = "Entry time gives the arm away. Define time zero alike in all arms; for an opt-in, use 'adoption'."
+        finding = failure
+    else:
+        advice = "The models adjust for entry time. Check that time zero means the same in all arms."
+        finding = warning
+    yield finding(f"{seen} {advice}", p_value)
+
+
+@check("inclusion", passed="even exclusions")
+def inclusion(run: CheckedRun) -> Iterator[Finding]:
+    """Tests whether the arms lose units alike: to a trigger, an exclusion, a missing cluster or an empty metric."""
+    if run.plan.randomized:
+        for reason in run.enrolment.left_out:
+            if reason in ("not triggered", "no cluster") or reason.startswith("excluded"):
+                yield _loss_by_arm(run.enrolment, reason)
+    for message in uneven_presence(run.evidence, run.comparison).values():
+        yield warning(message)
+
+
+def _loss_by_arm(enrolment: Enrolment, reason: str) -> Finding:
+    """An uneven loss selects on the treatment, and fails. An uneven exclusion only warns: it may be the cure."""
+    kept, left_out = enrolment.entered.draws.sum(axis=0), enrolment.left_out[reason]
+    lost = left_out.units if reason == "no cluster" else left_out.draws
+    p_value = independence_p_value(np.stack([kept, lost], axis=1))
+    rates = lost.sum(axis=0) / np.maximum((kept + lost).sum(axis=0), 1)
+    by_arm = listing([f"{rate:.1%} of {arm}" for arm, rate in zip(enrolment.arms, rates, strict=True)])
+    seen = f"{capitalised(reason)}: {by_arm} ({p_equals(p_value)})."
+    if p_value < ALARM:
+        message = f"{seen} The treatment may decide who is left out. Use a rule that it cannot affect."
+        return warning(message, p_value) if reason.startswith("excluded") else failure(message, p_value)
+    if reason == "no cluster":
+        return warning(f"{seen} They are left out: give each a cluster, if only of its own.", p_value)
+    return fine(seen, p_value)
+
+
+@check("multiple_arms", passed="one arm each")
+def multiple_arms(run: CheckedRun) -> Iterator[Finding]:
+    """Counts the units, and the clusters, that were seen in more than one arm."""
+    enrolment = run.enrolment
+    if not run.experiment.variant or not (run.plan.assignment.time or enrolment.mixed_clusters):
+        return
+    seen = []
+    if enrolment.in_several_arms:
+        seen.append(_some_units(enrolment.in_several_arms, enrolment))
+    if enrolment.mixed_clusters and enrolment.assigned_by_cluster:
+        seen.append(count(enrolment.mixed_clusters, "cluster"))
+    if not seen:
+        yield fine("No unit was seen in more than one arm.")
+        return
+    message = (
+        f"Seen in several arms: {listing(seen)}. Each unit stays in its first, which keeps the comparison fair "
+        "but dilutes the effect. Assign by a steadier id."
+    )
+    for phase, stop in enrolment.stops.items():
+        last_day = run.plan.dates.day(stop)
+        message += f" A ramp moved the units of phase {phase + 1}, so its outcomes end on {last_day} in all arms."
+    yield warning(message)
+
+
+@check("unknown_arms", passed="known arms")
+def unknown_arms(run: CheckedRun) -> Iterator[Finding]:
+    """Counts the units whose label is no arm of the split."""
+    if not run.experiment.variant:
+        return
+    unknown = run.enrolment.unknown_arms
+    if not unknown:
+        yield fine("Every unit is in a known arm.")
+        return
+    labels = ", ".join(f"{label} ({units:,})" for label, units in unknown.items())
+    yield warning(
+        f"Left out for being in no known arm: {count(sum(unknown.values()), 'unit')}, in {labels}. Add any real arm "
+        "to 'split'."
+    )
+
+
+@check("missing_ids", passed="ids present")
+def missing_ids(run: CheckedRun) -> Iterator[Finding]:
+    """Counts the assignment's rows that have no id or no time."""
+    if not (run.plan.assignment.unit or run.plan.assignment.time):
+        return
+    if rows := run.enrolment.without_id_or_time:
+        yield warning(
+            f"Dropped for having no id or no time: {count(rows, 'row')} of the assignment. Check its logging."
+        )
+    else:
+        yield fine("Every assignment row has an id and a time.")
+
+
+@check("exposed_before_start", passed="no early exposure")
+def exposed_before_start(run: CheckedRun) -> Iterator[Finding]:
+    """Counts the units that had the treatment before their entry."""
+    experiment, early = run.experiment, run.enrolment.treated_earlier
+    if not (experiment.adoption or (run.plan.assignment.time and experiment.start)):
+        return
+    what = "used the feature before time zero" if experiment.adoption else "been exposed before the start"
+    if not early:
+        yield fine(f"No unit had {what}.")
+        return
+    if experiment.adoption:
+        advice = "Their history is not untreated: start the cohort at the launch, or exclude them."
+    elif experiment.pre_period_end == "start":
+        advice = (
+            "Their pre-period holds treated time, which biases CUPED: remove 'pre_period_end: start' or move "
+            "'start' back."
+        )
+    else:
+        advice = "Their pre-period ends at that first exposure, so CUPED stays fair; early effects are not seen."
+    yield warning(f"{_some_units(early, run.enrolment)} had {what}. {advice}")

@@ -1,0 +1,105 @@
+"""What a check is: one function that looks at a run and says what it found, and what follows for the verdict.
+
+    @check("missing_ids", passed="ids present")
+    def missing_ids(run: CheckedRun) -> Iterator[Finding]:
+        if run.enrolment.without_id_or_time:
+            yield warning("Some rows have no id. Check the logging.")
+        else:
+            yield fine("Every row has an id.")
+
+A check yields nothing where it does not apply, and several findings where it looks at several things.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from liftwise.definitions.models import Experiment
+from liftwise.definitions.plan import Plan
+from liftwise.results.checks import CheckResult, CheckStatus, Consequence
+
+if TYPE_CHECKING:
+    from liftwise.modelling.comparison import Comparison
+    from liftwise.results.evidence import Enrolment, Evidence
+
+
+@dataclass(frozen=True)
+class CheckedRun:
+    """All that a check may look at."""
+
+    plan: Plan
+    evidence: Evidence
+    comparison: Comparison
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.plan.experiment
+
+    @property
+    def enrolment(self) -> Enrolment:
+        return self.evidence.enrolment
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a check saw. Make one with `fine`, `warning`, `doubt` or `failure`."""
+
+    status: CheckStatus
+    message: str
+    """The value seen and, if it is off, what follows and what to do."""
+    p_value: float | None = None
+    consequence: Consequence = "none"
+    heading: str | None = None
+
+
+def fine(message: str, p_value: float | None = None) -> Finding:
+    """Nothing is wrong."""
+    return Finding("pass", message, p_value)
+
+
+def warning(message: str, p_value: float | None = None) -> Finding:
+    """Something is off, but it cannot change the decision. The verdict stands."""
+    return Finding("warn", message, p_value)
+
+
+def doubt(heading: str, message: str, p_value: float | None = None) -> Finding:
+    """Something could explain the effect or hide a harm. No final verdict is given until it is mended or waived."""
+    return Finding("warn", message, p_value, "withholds", heading)
+
+
+def failure(message: str, p_value: float | None = None) -> Finding:
+    """The comparison is broken. The verdict is `invalid` until it is mended or waived."""
+    return Finding("fail", message, p_value, "invalidates")
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check's function, with its names."""
+
+    name: str
+    """As written under `waive` and in the JSON."""
+    passed: str | None
+    """What a page calls it when it passes, where `name` is that of the fault."""
+    examine: Callable[[CheckedRun], Iterator[Finding]]
+
+    def results(self, run: CheckedRun) -> Iterator[CheckResult]:
+        """Its findings as stored records, with the experiment's waiver on those that did not pass."""
+        for found in self.examine(run):
+            has_passed = found.status == "pass"
+            yield CheckResult(
+                name=self.name,
+                status=found.status,
+                message=found.message,
+                p_value=found.p_value,
+                waived=None if has_passed else run.experiment.waive.get(self.name),
+                consequence=found.consequence,
+                heading=found.heading,
+                label=self.passed if has_passed else None,
+            )
+
+
+def check(name: str, *, passed: str | None = None) -> Callable[[Callable[[CheckedRun], Iterator[Finding]]], Check]:
+    """Makes a Check of a function."""
+    return lambda examine: Check(name, passed, examine)

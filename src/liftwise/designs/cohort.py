@@ -1,0 +1,273 @@
+"""An observational cohort: units chose their arm, or a logged policy did, so the arms are reweighted to be alike.
+
+A warning from one of these checks needs no consequence of its own: a cohort's verdict is `review` in any case, and
+its text names the warnings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from liftwise.definitions.design import is_randomized
+from liftwise.definitions.models import Experiment
+from liftwise.definitions.plan import Outcome, Plan
+from liftwise.designs.check import CheckedRun, Finding, check, failure, fine, warning
+from liftwise.designs.design import UNCONFOUNDED, Claim, Design, Estimator
+from liftwise.errors import Unestimable, WrongKey
+from liftwise.results.checks import BALANCED
+from liftwise.results.figures import arm, figure, listing, p_equals
+
+if TYPE_CHECKING:
+    from liftwise.modelling.fits import Subgroup
+    from liftwise.modelling.fitter import Fitter
+    from liftwise.results.evidence import Comparability, ModelEvidence
+    from liftwise.stats.contrast import Contrast
+
+TREATMENT_BESIDE_ARMS = "beside arms, this needs a randomised 'variant'. For a dose, remove the arms."
+PLACEBO_ALARM = 0.01
+"""The p-value below which an effect on the placebo outcome is reported."""
+_SPREAD_THE_WEIGHT = "A small part of the data carries the estimate; 'estimand: overlap' spreads the weight."
+_WHOSE_EFFECT = {
+    "ate": "all units (ATE)",
+    "att": "the units that had it (ATT)",
+    "overlap": "units that could have been in either arm",
+}
+
+
+def _each_variant(run: CheckedRun) -> Iterator[tuple[str, Comparability]]:
+    """Each variant's diagnostics, with the prefix that names it in a message where there are several."""
+    variants = run.evidence.models.comparability if run.evidence.models else ()
+    for each in variants:
+        yield f"{each.variant}: " if len(variants) > 1 else "", each
+
+
+@check("overlap")
+def overlap(run: CheckedRun) -> Iterator[Finding]:
+    """Whether every kind of unit is found in both arms."""
+    for prefix, each in _each_variant(run):
+        finding = {"pass": fine, "warn": warning, "fail": failure}[each.overlap.status]
+        yield finding(prefix + each.overlap.message)
+
+
+@check("balance")
+def balance(run: CheckedRun) -> Iterator[Finding]:
+    """Whether weighting makes the arms alike in every covariate."""
+    for prefix, each in _each_variant(run):
+        if not each.balance and run.experiment.propensity:
+            yield fine("There are no covariates to balance.")
+            continue
+        if not each.balance:
+            yield warning(
+                f"{prefix}No covariate varies, so nothing was adjusted for. List the confounders in 'covariates'."
+            )
+            continue
+        before = max(abs(row.before) for row in each.balance)
+        worst = max(each.balance, key=lambda row: abs(row.after))
+        seen = (
+            f"{prefix}Weighting takes the largest gap between the arms from {before:.2f} to {abs(worst.after):.2f} "
+            f"standard deviations ({worst.term})."
+        )
+        if abs(worst.after) > BALANCED:
+            yield warning(
+                f"{seen} Above {BALANCED} the estimate leans on the outcome model: trust IPW less, or try "
+                "'estimand: overlap'."
+            )
+        else:
+            yield fine(seen)
+
+
+@check("effective_sample_size")
+def effective_sample_size(run: CheckedRun) -> Iterator[Finding]:
+    """Warns where an arm's weighted units are worth under a tenth of their number."""
+    for prefix, each in _each_variant(run):
+        arms = each.overlap.control_weights, each.overlap.variant_weights
+        control, variant = (f"{weights.effective_size:,.0f} of {weights.units:,}" for weights in arms)
+        seen = f"{prefix}Weighted, the control's units count as {control}, and those of {each.variant} as {variant}."
+        is_thin = any(weights.effective_size < 0.1 * weights.units for weights in arms)
+        yield warning(f"{seen} {_SPREAD_THE_WEIGHT}") if is_thin else fine(seen)
+
+
+@check("weight_concentration", passed="weights spread")
+def weight_concentration(run: CheckedRun) -> Iterator[Finding]:
+    """Warns where 1% of an arm's units hold over a quarter of its weight."""
+    for prefix, each in _each_variant(run):
+        arms = each.overlap.control_weights, each.overlap.variant_weights
+        worst = max(arms, key=lambda weights: weights.top_percent_share - 1 / weights.units)
+        seen = (
+            f"{prefix}The heaviest 1% of an arm's units hold {worst.top_percent_share:.0%} of its weight. None was "
+            "clipped or trimmed."
+        )
+        is_concentrated = worst.top_percent_share > 0.25 and worst.units >= 20
+        yield warning(f"{seen} {_SPREAD_THE_WEIGHT}") if is_concentrated else fine(seen)
+
+
+@check("placebo")
+def placebo(run: CheckedRun) -> Iterator[Finding]:
+    """Whether the same analysis finds an effect on an outcome that was measured before the treatment."""
+    from liftwise.stats.inference import plain_p_value
+
+    for prefix, each in _each_variant(run):
+        if each.placebo is None or run.evidence.models is None:
+            continue
+        p_value = plain_p_value(each.placebo)
+        seen = (
+            f"{prefix}The effect on {run.evidence.models.placebo}, which must be zero, comes out as "
+            f"{figure(each.placebo.effect, each.placebo.se)} ({p_equals(p_value)})."
+        )
+        if p_value >= PLACEBO_ALARM:
+            yield fine(seen, p_value)
+        elif run.experiment.placebo:
+            advice = "The covariates do not make the arms alike: expect bias, and look for what else drives the choice."
+            yield warning(f"{seen} {advice}", p_value)
+        else:
+            advice = "The estimate does adjust for it, but selection that the rest misses may run on more than this."
+            yield warning(f"{seen} {advice}", p_value)
+
+
+@check("revealing_covariate", passed="no giveaway covariate")
+def revealing_covariate(run: CheckedRun) -> Iterator[Finding]:
+    """Whether one covariate all but determines the arm. A logged policy may do that on purpose, so it only warns."""
+    models = run.evidence.models
+    if models and (found := models.giveaway):
+        message = (
+            f"{found.covariate} alone explains {found.explained:.0%} of who is in {found.arm}. If it was measured "
+            "after the arm was chosen, remove it; if it decided the arm, there are no comparable units."
+        )
+        yield warning(message) if run.experiment.propensity else failure(message)
+    elif models and models.comparability:
+        yield fine("No covariate gives the arm away.")
+
+
+@check("sensitivity")
+def sensitivity(run: CheckedRun) -> Iterator[Finding]:
+    """How strong a hidden confounder would have to be, beside the strongest one that was measured."""
+    by_variant = run.evidence.models.sensitivity if run.evidence.models else {}
+    for variant, found in by_variant.items():
+        to_erase, to_doubt = found.robustness_value(), found.robustness_value(run.experiment.alpha)
+        message = f"{variant}: " if len(by_variant) > 1 else ""
+        message += (
+            f"A hidden confounder would have to explain {to_erase:.1%} of what is left of both the treatment and the "
+            "outcome to erase the estimate"
+        )
+        message += f", and {to_doubt:.1%} to put zero in its interval." if to_doubt else "."
+        if benchmark := found.benchmark:
+            message += f" The strongest measured one, {benchmark.covariate}, explains {benchmark.strength:.1%}."
+        if benchmark and 0 < to_doubt < benchmark.strength:
+            yield warning(f"{message} One as strong could overturn the result.")
+        else:
+            yield fine(message)
+
+
+class Cohort(Design):
+    name = "cohort"
+    estimators = (
+        Estimator(
+            "aipw",
+            "Doubly robust",
+            "Doubly robust (AIPW): an outcome model corrected by inverse propensity weights.",
+            shown_beside=("ipw", "difference"),
+        ),
+        Estimator(
+            "ipw", "Weighted (IPW)", "Inverse propensity weighting (IPW), with weights normalised within each arm."
+        ),
+    )
+    checks = (overlap, balance, effective_sample_size, weight_concentration, placebo, revealing_covariate, sensitivity)
+    refused_keys = {"treatment": TREATMENT_BESIDE_ARMS}
+
+    def is_asked_for(self, experiment: Experiment) -> bool:
+        return bool(experiment.propensity) or not is_randomized(experiment)
+
+    def check_keys(self, experiment: Experiment) -> None:
+        if experiment.propensity and experiment.estimand != "ate":
+            raise WrongKey("known propensities give 'ate' only.", "estimand")
+        if experiment.ramps and (experiment.variant or experiment.adoption):
+            raise WrongKey("only a randomised split can be ramped.", "ramps")
+        super().check_keys(experiment)
+
+    def fit(self, fitter: Fitter, outcomes: list[Outcome], models: ModelEvidence) -> ModelEvidence:
+        """Estimates each variant's effect, then diagnoses the weights on the first metric that has an estimate."""
+        from liftwise.modelling.fits import fit_variant, subgroups
+
+        methods = ("aipw", "ipw") if fitter.plan.method == "aipw" else ("ipw",)
+        fits = tuple(
+            fit_variant(fitter, outcome, method, code, group, partial(_effect, fitter, outcome, method, code, group))
+            for outcome in outcomes
+            for code, _ in fitter.comparison.variants
+            for method in methods
+            for group in subgroups(fitter, outcome)
+        )
+        estimated = {fit.metric for fit in fits if fit.contrast and fit.method == fitter.plan.method}
+        first = next((outcome for outcome in outcomes if outcome.name in estimated), None)
+        models = replace(models, fits=fits)
+        return _with_diagnostics(fitter, first, models) if first else models
+
+    def claim(self, plan: Plan, models: ModelEvidence, arms: tuple[str, ...]) -> Claim:
+        experiment = plan.experiment
+        control, *variants = (f"“{arm(name, experiment.variant)}”" for name in arms)
+        whose = _WHOSE_EFFECT[experiment.estimand]
+        assumptions = (
+            "The logged probabilities are those by which arms were drawn." if experiment.propensity else UNCONFOUNDED,
+            "Every kind of unit has some chance of each arm.",
+            "The covariates were fixed before the treatment.",
+        )
+        return Claim(f"The average effect of {listing(variants)} rather than {control}, over {whose}.", assumptions)
+
+
+def _effect(fitter: Fitter, outcome: Outcome, method: str, code: int, subgroup: Subgroup) -> Contrast:
+    """The weighted effect of the variant with this code, among the subgroup's units."""
+    scores, variant = fitter.versus_control(outcome, method, code)
+    return scores.contrast(variant, subgroup.units)
+
+
+def _with_diagnostics(fitter: Fitter, outcome: Outcome, models: ModelEvidence) -> ModelEvidence:
+    """Adds overlap, balance, the placebo test and the sensitivity analysis, all among this outcome's units."""
+    from liftwise.results.evidence import Comparability
+    from liftwise.stats import causal
+
+    experiment, variants = fitter.plan.experiment, fitter.comparison.variants
+    scores = fitter.scores(outcome, fitter.plan.method)
+    placebo_name, placebo_effects = _placebo_effects(fitter, outcome)
+    comparability = tuple(
+        Comparability(
+            variant,
+            causal.overlap(scores.propensity, experiment.estimand, code),
+            causal.balance(scores.propensity, experiment.estimand, code),
+            placebo_effects[code - 1] if placebo_effects else None,
+        )
+        for code, variant in variants
+    )
+    sensitivities = {}
+    if scores.denominator is None and not experiment.propensity:
+        with suppress(Unestimable):  # It needs the outcome model, for which an IPW analysis may have too few units.
+            doubly_robust = fitter.scores(outcome, "aipw")
+            sensitivities = {variant: causal.sensitivity(doubly_robust, code) for code, variant in variants}
+    return replace(
+        models,
+        comparability=comparability,
+        giveaway=causal.revealing_covariate(scores.propensity),
+        placebo=placebo_name,
+        sensitivity=sensitivities,
+    )
+
+
+def _placebo_effects(fitter: Fitter, outcome: Outcome) -> tuple[str | None, tuple[Contrast, ...]]:
+    """The placebo outcome's name, and each variant's effect on it, estimated without it among the covariates.
+
+    It is the declared `placebo`, or else the outcome's own pre-period value.
+    """
+    experiment = fitter.plan.experiment
+    if experiment.placebo:
+        held_out = {experiment.placebo: fitter.numbers(experiment.placebo)}
+    else:
+        held_out = fitter.rows.histories(outcome.parts[:1])
+    if not held_out:
+        return None, ()
+    name = next(iter(held_out))
+    try:
+        return name, fitter.propensity.placebo(held_out[name], list(held_out), experiment.estimand)
+    except Unestimable:
+        return None, ()

@@ -1,0 +1,101 @@
+"""A dose: there are no arms, and each unit took its own amount of a treatment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from liftwise.definitions.models import Experiment
+from liftwise.definitions.plan import Outcome, Plan
+from liftwise.designs.cohort import TREATMENT_BESIDE_ARMS, sensitivity
+from liftwise.designs.design import UNCONFOUNDED, Claim, Design, Estimator
+from liftwise.errors import WrongKey
+
+if TYPE_CHECKING:
+    from liftwise.modelling.fitter import Fitter
+    from liftwise.results.evidence import Fit, ModelEvidence
+    from liftwise.stats.causal import Instrumented
+    from liftwise.stats.contrast import Contrast, Floats
+
+KEYS_THAT_NEED_ARMS = {
+    "estimand": "this applies to the arms of an observational cohort.",
+    **dict.fromkeys(
+        ("cate", "population", "policies", "predictions"), "this needs arms. Give 'variant' or 'adoption'."
+    ),
+}
+
+
+class Dose(Design):
+    name = "dose"
+    estimators = (
+        Estimator("dml", "Double ML", "Double machine learning: the outcome's residual regressed on the treatment's."),
+    )
+    estimates_ratios = False
+    checks = (sensitivity,)
+    refused_keys = KEYS_THAT_NEED_ARMS
+
+    def is_asked_for(self, experiment: Experiment) -> bool:
+        return bool(experiment.treatment and not experiment.variant)
+
+    def check_keys(self, experiment: Experiment) -> None:
+        if experiment.adoption:
+            raise WrongKey(TREATMENT_BESIDE_ARMS, "treatment")
+        super().check_keys(experiment)
+
+    def fit(self, fitter: Fitter, outcomes: list[Outcome], models: ModelEvidence) -> ModelEvidence:
+        """Estimates the effect of one more unit of treatment, and how sensitive the first metric's estimate is."""
+        from liftwise.stats import causal
+
+        treatment = str(fitter.plan.experiment.treatment)
+        doses, sensitivities = fitter.numbers(treatment), {}
+
+        def estimate(outcome: Outcome, values: Floats, is_overall: bool) -> Contrast:
+            found = causal.dose(fitter.sample, values, doses)
+            if is_overall and outcome is fitter.plan.outcomes[0]:
+                sensitivities[treatment] = found.sensitivity
+            return found.contrast
+
+        fits = tuple(fit_slopes(fitter, outcomes, [doses], estimate))
+        return replace(models, fits=fits, sensitivity=sensitivities)
+
+    def claim(self, plan: Plan, models: ModelEvidence, arms: tuple[str, ...]) -> Claim:
+        question = f"The effect of one more unit of {plan.experiment.treatment}, with the covariates held fixed."
+        linearity = "Each further unit has the same effect; otherwise this is a weighted average."
+        return Claim(question, (UNCONFOUNDED, linearity))
+
+    def subject(self, plan: Plan, models: ModelEvidence | None, variant: str) -> str:
+        return f"one more unit of “{variant}”"
+
+
+def fit_slopes(
+    fitter: Fitter,
+    outcomes: list[Outcome],
+    needed: list[Floats],
+    estimate: Callable[[Outcome, Floats, bool], Contrast | Instrumented],
+) -> Iterator[Fit]:
+    """For each outcome, overall and in each segment level: the design's estimate, then the unadjusted slope.
+
+    Only units that have a value in each of the `needed` columns count. `estimate` is given the outcome, its values
+    with NaN for the units that do not count, and whether this is the overall estimate.
+    """
+    import numpy as np
+
+    from liftwise.modelling.fits import fit_treatment, subgroups
+    from liftwise.stats import causal
+
+    doses = fitter.numbers(str(fitter.plan.experiment.treatment))
+    without_covariates = replace(fitter.sample, features=fitter.sample.features[[]], learner="linear")
+    complete = ~np.isnan(needed).any(axis=0)
+
+    def unadjusted(values: Floats) -> Contrast:
+        return causal.dose(without_covariates, values, doses).contrast
+
+    for outcome in outcomes:
+        for subgroup in subgroups(fitter, outcome):
+            counted = replace(subgroup, units=subgroup.units & complete)
+            values = np.where(counted.units, fitter.rows.outcome(outcome)[0], np.nan)
+            adjusted = partial(estimate, outcome, values, counted.segment is None)
+            yield fit_treatment(fitter, outcome, fitter.plan.method, counted, adjusted)
+            yield fit_treatment(fitter, outcome, "difference", counted, partial(unadjusted, values))

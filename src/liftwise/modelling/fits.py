@@ -1,0 +1,69 @@
+"""Runs one estimator on one subgroup of the units, and records its estimate or the reason why there is none."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftwise.definitions.plan import Outcome
+from liftwise.errors import Unestimable
+from liftwise.modelling.fitter import Fitter
+from liftwise.results.evidence import Fit
+from liftwise.stats.causal import Instrumented
+from liftwise.stats.contrast import Contrast
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    """One level of a segment, or all units if `segment` is None."""
+
+    segment: str | None
+    level: str | None
+    units: NDArray[np.bool_]
+    """For each row, whether it counts."""
+
+
+def subgroups(fitter: Fitter, outcome: Outcome) -> Iterator[Subgroup]:
+    """All units that have a value of the outcome, then those in each level of each segment."""
+    parts = [values for values in fitter.rows.outcome(outcome) if values is not None]
+    has_value = np.asarray(~np.isnan(parts).any(axis=0))
+    yield Subgroup(None, None, has_value)
+    for name, segment in fitter.enrolment.segments.items():
+        codes = fitter.rows.level(name)
+        for code, level in enumerate(segment.levels):
+            yield Subgroup(name, level, has_value & (codes == code))
+
+
+def fit_variant(
+    fitter: Fitter,
+    outcome: Outcome,
+    method: str,
+    code: int,
+    subgroup: Subgroup,
+    estimate: Callable[[], Contrast | Instrumented],
+) -> Fit:
+    """Records `estimate()` as the effect of the variant with this code against the control."""
+    control, treated = (int((subgroup.units & (fitter.arms == arm)).sum()) for arm in (0, code))
+    variant = fitter.comparison.names[code]
+    return _filled(
+        Fit(outcome.name, method, variant, subgroup.segment, subgroup.level, control, treated, None), estimate
+    )
+
+
+def fit_treatment(
+    fitter: Fitter, outcome: Outcome, method: str, subgroup: Subgroup, estimate: Callable[[], Contrast | Instrumented]
+) -> Fit:
+    """Records `estimate()` as the effect of the `treatment` column, in a design that has no arms."""
+    treatment, units = str(fitter.plan.experiment.treatment), int(subgroup.units.sum())
+    return _filled(Fit(outcome.name, method, treatment, subgroup.segment, subgroup.level, None, units, None), estimate)
+
+
+def _filled(blank: Fit, estimate: Callable[[], Contrast | Instrumented]) -> Fit:
+    try:
+        found = estimate()
+    except Unestimable as reason:
+        return replace(blank, reason=str(reason))
+    if isinstance(found, Contrast):
+        return replace(blank, contrast=found)
+    return replace(blank, contrast=found.contrast, instrumented=found)

@@ -1,0 +1,39 @@
+"""The stored outcome of one check."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CheckStatus = Literal["pass", "warn", "fail"]
+Consequence = Literal["none", "withholds", "invalidates"]
+
+BALANCED = 0.1
+"""The largest gap in a covariate, in standard deviations, at which two arms count as alike."""
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    status: CheckStatus
+    message: str
+    p_value: float | None = None
+    waived: str | None = None
+    """The reason that the experiment gives under `waive`."""
+    consequence: Consequence = "none"
+    """What it does to the verdict, unless it is waived."""
+    heading: str | None = None
+    """The verdict's heading, where this check withholds a final verdict."""
+    label: str | None = None
+    """What to call it, where that is not its name."""
+
+    @property
+    def title(self) -> str:
+        """Its name in words, such as "sample ratio" or "ids present"."""
+        return self.label or self.name.replace("_", " ")
+
+    @property
+    def invalidates(self) -> bool:
+        return self.status == "fail" and self.waived is None
+
+    @property
+    def withholds(self) -> bool:
+        return self.consequence == "withholds" and self.waived is None
