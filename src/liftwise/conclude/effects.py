@@ -1,18 +1,18 @@
-"""Intervals, p-values and standings for every contrast, family by family."""
+"""Gives every contrast its interval, its p-value and its standing, with corrections for multiple tests."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from liftwise.conclude.candidates import Candidate
-from liftwise.definitions.models import Experiment
+from liftwise.conclude.intervals import p_value, with_intervals, with_point_estimate
+from liftwise.definitions.models import Correction, Experiment
 from liftwise.definitions.plan import Outcome
 from liftwise.errors import Unestimable
-from liftwise.results.result import Effect, SegmentTest, Standing
+from liftwise.results.result import Effect, GuardrailState, SegmentTest, Standing
 from liftwise.stats.causal import Instrumented
 from liftwise.stats.contrast import Contrast
-from liftwise.stats.inference import Look, adjust_p_values, heterogeneity, lift, with_safe_variance
+from liftwise.stats.inference import Look, adjust_p_values, heterogeneity, with_safe_variance
 
 
 def judge(
@@ -21,68 +21,70 @@ def judge(
     looks: Mapping[str, Look],
     uneven: Mapping[tuple[str, str], str],
 ) -> list[Effect]:
-    """`uneven` says, by (metric, variant), why a result may rest on who is missing rather than on the metric.
+    """The candidates as finished effects, in the same order.
 
-    Primary metrics and arms are corrected together. Guardrails must all clear, which needs no correction.
-    Secondary metrics, and segments, are each a family under false discovery control.
+    `looks` is by metric. `uneven` says, by (metric, variant), why a result may come from who has a value rather than
+    from the values; such a result can neither win nor clear a guardrail.
     """
-    families: dict[tuple[str, str], list[int]] = defaultdict(list)
-    candidates = [_guarded(each, looks[each.outcome.name]) for each in candidates]
-    for index, each in enumerate(candidates):
-        tier = "headline" if each.effect.headline else each.effect.method
-        families[tier, "segments" if each.effect.segment else each.outcome.role].append(index)
+    candidates = [_with_safe_variance(each, looks[each.outcome.name]) for each in candidates]
     effects = [each.effect for each in candidates]
-    for (_, family), members in families.items():
-        method = {"primary": experiment.correction, "guardrail": "none"}.get(family, "bh")
+    for (_, family), members in _families(candidates).items():
+        raw = [_raw_p_value(candidates[index], looks[candidates[index].outcome.name]) for index in members]
+        adjusted, level = adjust_p_values(raw, experiment.alpha, _correction(experiment, family))
+        for index, adjusted_p in zip(members, adjusted, strict=True):
+            candidate = candidates[index]
+            effect, look = candidate.effect, looks[candidate.outcome.name]
+            if candidate.instrumented and candidate.contrast:
+                effect = _anderson_rubin(replace(effect, p_value=adjusted_p), candidate.instrumented, look.level(level))
+            elif candidate.contrast:
+                effect = with_intervals(replace(effect, p_value=adjusted_p), candidate.contrast, level, look)
+            effects[index] = effect
+    return [
+        _with_standing(candidate.outcome, effect, uneven.get((effect.metric, effect.variant)))
+        for candidate, effect in zip(candidates, effects, strict=True)
+    ]
+
+
+def _families(candidates: Sequence[Candidate]) -> dict[tuple[str, str], list[int]]:
+    """The indices of the tests that are corrected together, by method and then by role or "segments"."""
+    families: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for index, each in enumerate(candidates):
+        method = "headline" if each.effect.headline else each.effect.method
+        family = "segments" if each.effect.segment else each.outcome.role
         # A primary test that cannot be made yet still holds its share of alpha.
-        members = [index for index in members if candidates[index].contrast or family == "primary"]
-        raw = [_p_value(candidates[index], looks[candidates[index].outcome.name]) for index in members]
-        adjusted, level = adjust_p_values(raw, experiment.alpha, "none" if experiment.correction == "none" else method)
-        for index, p in zip(members, adjusted, strict=True):
-            if (each := candidates[index]).contrast:
-                effect = _with_interval(each, each.contrast, looks[each.outcome.name], level)
-                effects[index] = _with_standing(each.outcome, replace(effect, p_value=p), uneven)
-    return effects
+        if each.contrast or family == "primary":
+            families[method, family].append(index)
+    return families
 
 
-def _guarded(candidate: Candidate, look: Look) -> Candidate:
+def _correction(experiment: Experiment, family: str) -> Correction:
+    """Primary metrics are corrected as the experiment says. Guardrails must all clear, which needs no correction.
+    Secondary metrics and segments are under false discovery control."""
+    if family == "primary":
+        return experiment.correction
+    return "none" if family == "guardrail" or experiment.correction == "none" else "bh"
+
+
+def _with_safe_variance(candidate: Candidate, look: Look) -> Candidate:
+    """The candidate with the variance that its interval may rely on; with no contrast if it is too skewed for one."""
     if candidate.contrast is None:
         return candidate
-    effect = replace(candidate.effect, se=candidate.contrast.se)
-    with suppress(Unestimable):
-        effect = replace(effect, lift=lift(candidate.contrast, 0)[0])
+    effect = with_point_estimate(candidate.effect, candidate.contrast)
     try:
         return replace(candidate, effect=effect, contrast=with_safe_variance(candidate.contrast, look))
     except Unestimable as reason:
         return replace(candidate, effect=replace(effect, se=effect.se or None, reason=str(reason)), contrast=None)
 
 
-def _p_value(candidate: Candidate, look: Look) -> float:
+def _raw_p_value(candidate: Candidate, look: Look) -> float:
+    """The p-value after peeking, but before the correction for multiple tests."""
     if candidate.instrumented:
         return look.spent(candidate.instrumented.p_value())
-    return (
-        look.p_value(candidate.contrast.effect / candidate.contrast.se, candidate.contrast.df)
-        if candidate.contrast
-        else 1.0
-    )
-
-
-def _with_interval(candidate: Candidate, contrast: Contrast, look: Look, alpha: float) -> Effect:
-    if candidate.instrumented:
-        return _anderson_rubin(candidate.effect, candidate.instrumented, look.level(alpha))
-    critical = look.critical(alpha, contrast.df)
-    reach = critical * contrast.se
-    effect = replace(candidate.effect, ci_low=contrast.effect - reach, ci_high=contrast.effect + reach)
-    try:
-        _, bounds = lift(contrast, critical)
-    except Unestimable as reason:
-        return replace(effect, reason=str(reason))
-    if bounds is None:
-        return replace(effect, reason="The control's mean could be 0, so the lift's interval is unbounded.")
-    return replace(effect, lift_low=bounds[0], lift_high=bounds[1])
+    return p_value(candidate.contrast, look) if candidate.contrast else 1.0
 
 
 def _anderson_rubin(effect: Effect, fit: Instrumented, alpha: float) -> Effect:
+    """The effect with the Anderson–Rubin interval, or the reason why that is empty or unbounded."""
     pieces = fit.confidence_set(alpha)
     if not pieces:
         return replace(effect, reason="The instruments disagree: no effect fits them all. At least one is not valid.")
@@ -94,49 +96,58 @@ def _anderson_rubin(effect: Effect, fit: Instrumented, alpha: float) -> Effect:
     )
 
 
-def _with_standing(outcome: Outcome, effect: Effect, uneven: Mapping[tuple[str, str], str]) -> Effect:
+def _with_standing(outcome: Outcome, effect: Effect, doubt: str | None) -> Effect:
+    """Says whether the effect is a win or a loss, and where it stands against the metric's margin, if it has one."""
+    state = guardrail_state(outcome, effect) if effect.segment is None else None
+    is_doubted_clearance = doubt is not None and state == "cleared"
+    effect = replace(effect, guardrail="not_ruled_out" if is_doubted_clearance else state)
     if effect.ci_low is None or effect.ci_high is None:
         return effect
-    guards = outcome.role == "guardrail" and effect.segment is None
-    standing = guardrail_state(outcome, effect) if guards else None
-    if standing is None:
-        worst, best = _as_gain(outcome, effect.ci_low, effect.ci_high)
-        standing = "win" if worst > 0 else "loss" if best < 0 else "unclear"
-    if (reason := uneven.get((effect.metric, effect.variant))) and standing in ("win", "cleared"):
-        return replace(effect, standing="not_ruled_out" if guards else "unclear", reason=reason)
+    if outcome.role == "guardrail" and state:
+        return replace(effect, standing=effect.guardrail, reason=doubt if is_doubted_clearance else effect.reason)
+    worst, best = as_gain(outcome.metric.direction, effect.ci_low, effect.ci_high)
+    if worst > 0 and doubt:
+        return replace(effect, standing="unclear", reason=doubt)
+    standing: Standing = "win" if worst > 0 else "loss" if best < 0 else "unclear"
     return replace(effect, standing=standing)
 
 
-def guardrail_state(outcome: Outcome, effect: Effect) -> Standing | None:
-    """Cleared or breached only where the whole interval is on one side of the margin."""
+def guardrail_state(outcome: Outcome, effect: Effect) -> GuardrailState | None:
+    """A guardrail is cleared or breached only where the whole interval is on one side of its margin."""
     if outcome.margin is None:
         return None
     if effect.ci_low is None or effect.ci_high is None:
         return "not_ruled_out"
     if effect.lift_low is not None and effect.lift_high is not None:
-        worst, best = (gain + outcome.margin for gain in _as_gain(outcome, effect.lift_low, effect.lift_high))
+        tolerated = outcome.margin
+        worst, best = as_gain(outcome.metric.direction, effect.lift_low, effect.lift_high)
     else:
-        allowed = outcome.margin * abs(effect.control_mean or 0.0)
-        worst, best = (gain + allowed for gain in _as_gain(outcome, effect.ci_low, effect.ci_high))
-    return "cleared" if worst > 0 else "breached" if best < 0 else "not_ruled_out"
+        tolerated = outcome.margin * abs(effect.control_mean or 0.0)
+        worst, best = as_gain(outcome.metric.direction, effect.ci_low, effect.ci_high)
+    if worst > -tolerated:
+        return "cleared"
+    return "breached" if best < -tolerated else "not_ruled_out"
 
 
-def _as_gain(outcome: Outcome, low: float, high: float) -> tuple[float, float]:
-    return (low, high) if outcome.metric.direction == "increase" else (-high, -low)
+def as_gain(direction: str, low: float, high: float) -> tuple[float, float]:
+    """An interval's worst and best end, with the sign turned where a decrease is good."""
+    return (low, high) if direction == "increase" else (-high, -low)
 
 
 def segment_tests(
     experiment: Experiment, candidates: Sequence[Candidate], looks: Mapping[str, Look]
 ) -> list[SegmentTest]:
-    """Whether a segment's levels differ in the absolute effect, under false discovery control."""
-    levels: dict[tuple[str, str, str], list[Contrast]] = defaultdict(list)
+    """Tests whether each segment's levels differ in the absolute effect, under false discovery control."""
+    levels: dict[tuple[str, str, str], list[Contrast]] = {}
     for each in candidates:
         if each.effect.headline and each.effect.segment:
-            contrast = _guarded(each, looks[each.outcome.name]).contrast
-            levels[each.effect.metric, each.effect.variant, each.effect.segment] += [contrast] if contrast else []
-    raw = {key: looks[key[0]].spent(p) for key, each in levels.items() if (p := heterogeneity(each)) is not None}
-    adjusted, _ = adjust_p_values(
-        list(raw.values()), experiment.alpha, "none" if experiment.correction == "none" else "bh"
-    )
+            contrasts = levels.setdefault((each.effect.metric, each.effect.variant, each.effect.segment), [])
+            if contrast := _with_safe_variance(each, looks[each.outcome.name]).contrast:
+                contrasts.append(contrast)
+    raw = {}
+    for (metric, variant, segment), contrasts in levels.items():
+        if (one_look := heterogeneity(contrasts)) is not None:
+            raw[metric, variant, segment] = looks[metric].spent(one_look)
+    adjusted, _ = adjust_p_values(list(raw.values()), experiment.alpha, _correction(experiment, "segments"))
     p_values = dict(zip(raw, adjusted, strict=True))
     return [SegmentTest(*key, p_values.get(key), p_values.get(key, 1) < experiment.alpha) for key in levels]

@@ -6,8 +6,8 @@ from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import duration_text
 from liftwise.designs import ESTIMATORS, design_of
 from liftwise.results.evidence import Evidence, ModelEvidence
+from liftwise.results.figures import listing
 from liftwise.results.result import Study
-from liftwise.results.wording import listing
 from liftwise.stats.inference import SEQUENCE_SHARE
 
 _NO_INTERFERENCE = "One unit's treatment does not change another's outcome."
@@ -21,37 +21,48 @@ def describe_study(plan: Plan, models: ModelEvidence | None, arms: tuple[str, ..
 
 
 def describe_methods(plan: Plan, evidence: Evidence) -> Iterator[str]:
-    e = plan.experiment
-    yield ESTIMATORS[plan.method].description
-    origins = dict.fromkeys(origin for each in evidence.metrics.values() for origin, _ in each.covariates)
-    if ESTIMATORS[plan.method].uses_cuped:
-        history = f" A metric's name means its value in the {duration_text(e.pre_period)} before." * bool(
-            evidence.feeds
-        )
-        yield (f"Adjusted for {listing(list(origins))}.{history}" if origins else "There was nothing to adjust for.")
-    if e.ramps:
+    """The sentences of the page's methods section."""
+    experiment, estimator = plan.experiment, ESTIMATORS[plan.method]
+    yield estimator.description
+    if estimator.uses_cuped:
+        yield _adjustment(plan, evidence)
+    if experiment.ramps:
         yield "Arms are compared within the phase in which units entered, and the phases weighted by their information."
-    if e.cluster:
-        yield f"Errors allow for {evidence.enrolment.clusters:,} clusters of {e.cluster}."
-    if not plan.timed or e.peeking == "none":
-        yield f"Intervals are {1 - e.alpha:.4g} confidence intervals for a single look."
-    elif plan.end_moved:
-        yield "The end was changed after results had been seen, so only the confidence sequence is used."
-    elif e.end is None:
-        yield f"With no planned end, intervals are a confidence sequence at alpha {e.alpha:g}: they hold at every look."
-    else:
+    if experiment.cluster:
+        yield f"Errors allow for {evidence.enrolment.clusters:,} clusters of {experiment.cluster}."
+    yield _peeking(plan)
+    if experiment.correction != "none":
         yield (
-            "Intervals hold however often they are read: a confidence sequence spends alpha "
-            f"{e.alpha * SEQUENCE_SHARE:.3g} "
-            f"while the test runs, and one fixed test spends {e.alpha * (1 - SEQUENCE_SHARE):.3g} when a metric "
-            "is complete."
-        )
-    if e.correction != "none":
-        yield (
-            f"Primary metrics and arms are corrected together ({e.correction}); secondary metrics and segments are "
-            "under false discovery control."
+            f"Primary metrics and arms are corrected together ({experiment.correction}); secondary metrics and "
+            "segments are under false discovery control."
         )
     yield "Lift is the effect over the control's absolute mean, with Fieller's interval."
     if models := evidence.models:
-        sample = "a deterministic sample of " * models.sampled
-        yield f"Models (learner: {e.learner}, seed {e.seed}) were fitted on {sample}{models.units:,} units."
+        units = f"a deterministic sample of {models.units:,}" if models.sampled else f"{models.units:,}"
+        yield f"Models (learner: {experiment.learner}, seed {experiment.seed}) were fitted on {units} units."
+
+
+def _adjustment(plan: Plan, evidence: Evidence) -> str:
+    """Names what CUPED adjusted for."""
+    names = list(dict.fromkeys(name for metric in evidence.metrics.values() for name, _ in metric.covariates))
+    if not names:
+        return "There was nothing to adjust for."
+    if not evidence.feeds:
+        return f"Adjusted for {listing(names)}."
+    length = duration_text(plan.experiment.pre_period)
+    return f"Adjusted for {listing(names)}. A metric's name means its value in the {length} before."
+
+
+def _peeking(plan: Plan) -> str:
+    """Says how the intervals allow for being read more than once."""
+    alpha = plan.experiment.alpha
+    if not plan.timed or plan.experiment.peeking == "none":
+        return f"Intervals are {1 - alpha:.4g} confidence intervals for a single look."
+    if plan.end_moved:
+        return "The end was changed after results had been seen, so only the confidence sequence is used."
+    if plan.experiment.end is None:
+        return f"With no planned end, intervals are a confidence sequence at alpha {alpha:g}: they hold at every look."
+    return (
+        f"Intervals hold however often they are read: a confidence sequence spends alpha {alpha * SEQUENCE_SHARE:.3g} "
+        f"while the test runs, and one fixed test spends {alpha * (1 - SEQUENCE_SHARE):.3g} when a metric is complete."
+    )

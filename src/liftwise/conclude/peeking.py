@@ -1,4 +1,8 @@
-"""How far an experiment has come, and so which test each metric may use."""
+"""How far an experiment has come, and so which test each metric may use.
+
+While a metric's data is still growing, its interval comes from a confidence sequence, which holds however often it is
+read. Once the data is complete, the metric gets one fixed test, whose interval is narrower.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,88 +16,106 @@ from liftwise.results.evidence import Evidence
 from liftwise.stats.inference import Look
 
 OPEN_ENDED = timedelta(days=28)
-"""With no `end`, the sequence is tightest for the units that enter in this time."""
+"""With no `end`, the confidence sequence is tightest for the units that enter in this time."""
+
+
+def final_look(plan: Plan) -> Look:
+    """The fixed test at the planned end: it spends the alpha that the looks before it have left."""
+    return Look.last() if plan.timed and plan.experiment.peeking == "anytime" else Look()
 
 
 @dataclass(frozen=True)
 class Looks:
+    """Says, for one run, which kind of look at the data each metric gets."""
+
     plan: Plan
     evidence: Evidence
 
-    @cached_property
-    def start(self) -> datetime:
-        dates = self.plan.dates
-        return dates.start or instant(self.evidence.enrolment.first_day, dates.zone)
-
-    @cached_property
-    def projected_units(self) -> float:
-        """At the planned end. As more visitors are returning ones, the count grows as a power of time, at most 1."""
-        dates, day = self.plan.dates, timedelta(days=1)
-        daily = self.evidence.enrolment.entered.units.sum(axis=(1, 2))
-        first = instant(self.evidence.enrolment.first_day, dates.zone)
-        elapsed = (dates.cutoff(dates.horizon(self.plan.entry_lag)) - first) / day
-        planned = ((dates.end or first + OPEN_ENDED) - first) / day
-        if elapsed >= planned:
-            return float(daily[: max(int(np.ceil(planned)), 1)].sum()) or float(daily.sum())
-        so_far = float(daily.sum())
-        at_half = (
-            np.interp(elapsed / 2, np.arange(len(daily) + 1), np.append(0, daily.cumsum()))
-            if elapsed > 1
-            else so_far / 2
-        )
-        growth = min(float(np.log2(so_far / max(at_half, 1))), 1.0) if self.plan.assignment.time else 0.0
-        return so_far * float((planned / max(elapsed, 1e-3)) ** growth)
-
-    def complete_at(self, outcome: Outcome) -> datetime | None:
-        """When the metric's data stops changing, as far as the units seen so far go; None with no `end`."""
-        dates, last = self.plan.dates, self.evidence.enrolment.last_entry
-        if dates.end is None:
-            return None
-        entries_done = dates.horizon(self.plan.entry_lag) >= dates.end
-        measured = self.evidence.metrics.get(outcome.name)
-        if not entries_done:
-            last = dates.end
-        elif measured and measured.daily:
-            last = instant(dates.day(last), dates.zone)
-        return max([dates.end, *(last + total.window[1] for total in outcome.parts if total.window)])
-
-    def is_complete(self, outcome: Outcome) -> bool:
-        if not self.plan.timed:
-            return True
-        dates, complete = self.plan.dates, self.complete_at(outcome)
-        if complete is None or dates.horizon(self.plan.entry_lag) < (dates.end or complete):
-            return False
-        return all(total.horizon >= complete for total in outcome.parts if total.horizon)
-
     def of(self, outcome: Outcome) -> Look:
-        if not self.plan.timed or self.plan.experiment.peeking == "none":
-            return Look()
-        if self.is_complete(outcome) and not self.plan.end_moved:
-            return Look.last()
-        measured = self.evidence.metrics.get(outcome.name)
-        return self.interim(float((measured.presence or measured.overall).units.sum()) if measured else 0.0)
+        """The fixed test if the metric's data is complete, and otherwise a step of the confidence sequence."""
+        if not self.plan.timed or (self.is_complete(outcome) and not self.plan.end_moved):
+            return final_look(self.plan)
+        return self.interim(self.units_in(outcome.name))
 
     def interim(self, units: float) -> Look:
+        """The step of the confidence sequence at which this many units count."""
         if self.plan.experiment.peeking == "none":
             return Look()
         has_end = self.plan.dates.end is not None or self.plan.end_moved
         return Look.interim(self.plan.experiment.alpha, units / self.projected_units, has_end=has_end)
 
+    def units_in(self, metric: str) -> float:
+        """How many units count in a metric so far: those whose window has closed."""
+        measured = self.evidence.metrics.get(metric)
+        return float((measured.presence or measured.overall).units.sum()) if measured else 0.0
+
+    @cached_property
+    def start(self) -> datetime:
+        """The declared start, or else the beginning of the first day on which a unit entered."""
+        dates = self.plan.dates
+        return dates.start or instant(self.evidence.enrolment.first_day, dates.zone)
+
+    @cached_property
+    def projected_units(self) -> float:
+        """How many units will have entered by the planned end.
+
+        More and more visitors are returning ones, so the count is taken to grow as a power of time, at most the
+        first. The power comes from how much the count grew in the second half of the time so far.
+        """
+        dates, day = self.plan.dates, timedelta(days=1)
+        daily = self.evidence.enrolment.entered.units.sum(axis=(1, 2))
+        first = instant(self.evidence.enrolment.first_day, dates.zone)
+        elapsed = (dates.cutoff(dates.horizon(self.plan.entry_lag)) - first) / day
+        planned = ((dates.end or first + OPEN_ENDED) - first) / day
+        so_far = float(daily.sum())
+        if elapsed >= planned:
+            return float(daily[: max(int(np.ceil(planned)), 1)].sum()) or so_far
+        if not self.plan.assignment.time:
+            return so_far
+        at_half_time = so_far / 2
+        if elapsed > 1:
+            at_half_time = float(np.interp(elapsed / 2, np.arange(len(daily) + 1), np.append(0, daily.cumsum())))
+        power = min(float(np.log2(so_far / max(at_half_time, 1))), 1.0)
+        return so_far * float((planned / max(elapsed, 1e-3)) ** power)
+
+    def complete_at(self, outcome: Outcome) -> datetime | None:
+        """When the metric's data stops changing: the end, or the close of the last unit's window. None with no end."""
+        dates, last_entry = self.plan.dates, self.evidence.enrolment.last_entry
+        if dates.end is None:
+            return None
+        measured = self.evidence.metrics.get(outcome.name)
+        if dates.horizon(self.plan.entry_lag) < dates.end:
+            last_entry = dates.end
+        elif measured and measured.daily:
+            last_entry = instant(dates.day(last_entry), dates.zone)
+        return max([dates.end, *(last_entry + part.window[1] for part in outcome.parts if part.window)])
+
+    def is_complete(self, outcome: Outcome) -> bool:
+        """Whether all units have entered, and all of the metric's events have been read."""
+        if not self.plan.timed:
+            return True
+        dates, complete = self.plan.dates, self.complete_at(outcome)
+        if dates.end is None or complete is None or dates.horizon(self.plan.entry_lag) < dates.end:
+            return False
+        return all(part.horizon >= complete for part in outcome.parts if part.horizon)
+
     @property
     def deciding(self) -> list[Outcome]:
+        """The metrics that the verdict rests on: the primary ones and the guardrails."""
         return [outcome for outcome in self.plan.outcomes if outcome.role != "secondary"]
 
     @property
     def finished(self) -> bool:
+        """Whether the team has decided, or every deciding metric is complete."""
         return self.plan.dates.decided is not None or all(map(self.is_complete, self.deciding))
 
     @property
     def finish(self) -> datetime | None:
-        """When the last deciding metric can have its fixed test."""
-        e = self.plan.experiment
+        """When the last deciding metric can have its fixed test, once its sources' lags have passed."""
+        sources = self.plan.experiment.sources
         finishes = []
         for outcome in self.deciding:
-            lags = [e.sources[step.source].lag for total in outcome.parts for step in total.chain if step.source]
+            lags = [sources[step.source].lag for part in outcome.parts for step in part.chain if step.source]
             if complete := self.complete_at(outcome):
                 finishes.append(complete + max([self.plan.entry_lag, *lags]))
         return max(finishes, default=None)

@@ -1,4 +1,4 @@
-"""From evidence to a result. It is pure: it never touches the warehouse."""
+"""Puts a Result together from a plan and its evidence. It reads no data, so a stored run can be concluded again."""
 
 from dataclasses import replace
 from datetime import date, timedelta
@@ -7,14 +7,18 @@ from secrets import token_hex
 
 from liftwise.conclude.answers import answers_of
 from liftwise.conclude.candidates import candidates_of
+from liftwise.conclude.cate import cate_summaries
 from liftwise.conclude.checks import run_checks
 from liftwise.conclude.effects import judge, segment_tests
+from liftwise.conclude.impact import impacts_of
 from liftwise.conclude.methods import describe_methods, describe_study
+from liftwise.conclude.over_time import effects_over_time
 from liftwise.conclude.peeking import Looks
 from liftwise.conclude.presence import uneven_presence
-from liftwise.conclude.summaries import courses_of, impacts_of, progress_of, responses_of
+from liftwise.conclude.progress import progress_of
 from liftwise.conclude.verdict import Judge
 from liftwise.definitions.plan import Outcome, Plan
+from liftwise.designs import ESTIMATORS
 from liftwise.designs.check import CheckedRun
 from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence
@@ -30,18 +34,20 @@ def new_run_id() -> str:
 
 
 def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
-    e, enrolment, models = plan.experiment, evidence.enrolment, evidence.models
+    """Everything that a readout says: effects with their intervals, checks and the verdict. `run` is its id."""
+    experiment, enrolment, models = plan.experiment, evidence.enrolment, evidence.models
     comparison, timing = Comparison.of(plan, enrolment), Looks(plan, evidence)
     looks = {outcome.name: timing.of(outcome) for outcome in plan.outcomes}
     candidates = list(candidates_of(plan, evidence, comparison))
     uneven = uneven_presence(evidence, comparison)
-    effects = judge(e, candidates, looks, uneven)
+    effects = judge(experiment, candidates, looks, uneven)
     headlines = [effect for effect in effects if effect.headline and effect.segment is None]
     checks = run_checks(CheckedRun(plan, evidence, comparison))
-    metrics = {o.name: _info(plan, o, evidence.metrics.get(o.name), effects, looks[o.name]) for o in plan.outcomes}
-    progress = progress_of(timing, headlines[0])
-    failed_fits = [fit for fit in (models.fits if models else ()) if fit.reason and fit.segment is None]
-    errors = {fit.metric: str(fit.reason) for fit in failed_fits if fit.method in (plan.method, "iv")} | evidence.errors
+    metrics = {
+        outcome.name: _metric_info(plan, outcome, evidence.metrics.get(outcome.name), effects, looks[outcome.name])
+        for outcome in plan.outcomes
+    }
+    progress = progress_of(timing, headlines)
     return replace(
         unanswered(plan, run, Judge(plan, headlines, checks, metrics, progress, uneven, models).verdict()),
         control=comparison.names[0] if plan.has_arms else None,
@@ -49,47 +55,66 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         checks=tuple(checks),
         effects=tuple(effects),
         metrics=metrics,
-        errors=(*(f"{name}: {errors[name]}" for name in metrics if name in errors), *evidence.supposed.errors),
+        errors=_errors(plan, evidence),
         progress=progress,
-        impacts=tuple(impacts_of(plan, evidence, headlines, metrics)),
-        courses=tuple(courses_of(timing, comparison, headlines)),
-        segment_tests=tuple(segment_tests(e, candidates, looks)),
-        responses=tuple(responses_of(plan, models.responders, looks)) if models and e.cate else (),
-        population=tuple(answers_of(evidence.supposed.population, e.alpha, looks)),
-        policies=tuple(answers_of(evidence.supposed.policies, e.alpha, looks)),
+        impacts=tuple(impacts_of(plan, enrolment, comparison, headlines, metrics)),
+        courses=tuple(effects_over_time(timing, comparison, headlines)),
+        segment_tests=tuple(segment_tests(experiment, candidates, looks)),
+        responses=tuple(cate_summaries(experiment, models.responders, looks)) if models and experiment.cate else (),
+        population=tuple(answers_of(evidence.supposed.population, experiment.alpha, looks)),
+        policies=tuple(answers_of(evidence.supposed.policies, experiment.alpha, looks)),
         accuracy=evidence.supposed.accuracy,
         study=describe_study(plan, models, comparison.names),
-        entered=_entered(comparison, enrolment) if plan.assignment.time else {},
-        left_out={why: _by_arm(comparison, gone.units.sum(axis=0)) for why, gone in enrolment.left_out.items()},
+        entered=_entered_by_day(comparison, enrolment) if plan.assignment.time else {},
+        left_out={reason: _by_arm(comparison, lost.units.sum(axis=0)) for reason, lost in enrolment.left_out.items()},
         methods=tuple(describe_methods(plan, evidence)),
         sql=evidence.sql,
     )
 
 
 def unanswered(plan: Plan, run: str, verdict: Verdict) -> Result:
-    """A result with no numbers yet."""
-    dates, e = plan.dates, plan.experiment
+    """A result that has a verdict, but no numbers yet."""
     return Result(
-        plan.name, run, dates.as_of, VERSION, plan.definition(), verdict, plan.randomized, plan.method, e.alpha
+        experiment=plan.name,
+        run=run,
+        as_of=plan.dates.as_of,
+        version=VERSION,
+        definition=plan.definition(),
+        verdict=verdict,
+        randomized=plan.randomized,
+        method=plan.method,
+        alpha=plan.experiment.alpha,
     )
 
 
+def _errors(plan: Plan, evidence: Evidence) -> tuple[str, ...]:
+    """What could not be computed at all: a metric, its headline or instrumented estimate, or a what-if question."""
+    reasons = {
+        fit.metric: fit.reason
+        for fit in (evidence.models.fits if evidence.models else ())
+        if fit.reason and fit.segment is None and fit.method not in ESTIMATORS[plan.method].shown_beside
+    }
+    reasons |= evidence.errors
+    of_metrics = [f"{outcome.name}: {reasons[outcome.name]}" for outcome in plan.outcomes if outcome.name in reasons]
+    return (*of_metrics, *evidence.supposed.errors)
+
+
 def _by_arm(comparison: Comparison, counts: Floats) -> dict[str, int]:
+    """Counts for each arm of the data, added up for each arm or pool that is compared."""
     return dict(zip(comparison.names, map(int, comparison.pooled(counts)), strict=True))
 
 
-def _entered(comparison: Comparison, enrolment: Enrolment) -> dict[str, tuple[tuple[date, int], ...]]:
+def _entered_by_day(comparison: Comparison, enrolment: Enrolment) -> dict[str, tuple[tuple[date, int], ...]]:
     daily = comparison.pooled(enrolment.entered.units.sum(axis=1))
     days = [enrolment.first_day + timedelta(days=day) for day in range(len(daily))]
     return {name: tuple(zip(days, map(int, daily[:, code]), strict=True)) for code, name in enumerate(comparison.names)}
 
 
-def _info(
+def _metric_info(
     plan: Plan, outcome: Outcome, measured: MetricEvidence | None, effects: list[Effect], look: Look
 ) -> MetricInfo:
+    """What a page needs to know of a metric in order to show its effects."""
     metric = outcome.metric
-    own = [effect for effect in effects if effect.metric == outcome.name and effect.segment is None]
-    adjusted, plain = (sum((e.se or 0) ** 2 for e in own if e.method == method) for method in ("cuped", "difference"))
     return MetricInfo(
         label=metric.label or outcome.name,
         role=outcome.role,
@@ -99,12 +124,20 @@ def _info(
         description=metric.description,
         margin=outcome.margin,
         cap=measured.cap if measured else None,
-        variance_removed=1 - adjusted / plain if adjusted and plain else None,
+        variance_removed=_variance_removed([each for each in effects if each.metric == outcome.name]),
         final=look.information is None,
     )
 
 
+def _variance_removed(effects: list[Effect]) -> float | None:
+    """The share of one metric's variance that CUPED removed; None where it was not used."""
+    overall = [effect for effect in effects if effect.segment is None and effect.se]
+    adjusted = sum((effect.se or 0) ** 2 for effect in overall if ESTIMATORS[effect.method].uses_cuped)
+    plain = sum((effect.se or 0) ** 2 for effect in overall if not ESTIMATORS[effect.method].shown_beside)
+    return 1 - adjusted / plain if adjusted and plain else None
+
+
 def _is_yes_or_no(outcome: Outcome, measured: MetricEvidence | None) -> bool:
-    if all(total.agg == "any" for total in outcome.parts):
+    if all(part.agg == "any" for part in outcome.parts):
         return True
     return measured is not None and outcome.parts[0].horizon is None and measured.overall.is_yes_or_no

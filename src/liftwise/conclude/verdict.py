@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from liftwise.conclude.effects import guardrail_state
 from liftwise.definitions.plan import Plan
 from liftwise.results import wording
 from liftwise.results.evidence import ModelEvidence
@@ -76,16 +75,10 @@ class Judge:
 
     def _arms(self) -> list[_Arm]:
         """The best on the first primary metric comes first."""
-        outcomes = {outcome.name: outcome for outcome in self.plan.outcomes}
         arms = []
         for name in dict.fromkeys(effect.variant for effect in self.headlines):
             own = [effect for effect in self.headlines if effect.variant == name]
-            states = [(effect, guardrail_state(outcomes[effect.metric], effect)) for effect in own]
-            guardrails = [
-                (effect, "not_ruled_out" if state == "cleared" and (effect.metric, name) in self.uneven else state)
-                for effect, state in states
-                if state
-            ]
+            guardrails: list[tuple[Effect, Standing]] = [(each, each.guardrail) for each in own if each.guardrail]
             arms.append(_Arm(name, [effect for effect in own if effect.role == "primary"], guardrails))
         return sorted(arms, key=lambda arm: -wording.gain(arm.primaries[0], self.metrics[arm.primaries[0].metric]))
 

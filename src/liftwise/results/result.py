@@ -7,17 +7,21 @@ from typing import Any, Literal
 
 from liftwise.results.checks import CheckResult as CheckResult
 from liftwise.results.evidence import Comparability
+from liftwise.results.figures import arm
 from liftwise.results.history import Reanalysis
 from liftwise.results.whatif import Accuracy
 
 JSON_FORMAT = 1
 
-Standing = Literal["win", "loss", "unclear", "cleared", "not_ruled_out", "breached"]
+GuardrailState = Literal["cleared", "not_ruled_out", "breached"]
+Standing = Literal["win", "loss", "unclear"] | GuardrailState
 VerdictStatus = Literal["invalid", "review", "ship", "dont_ship", "keep_running", "no_effect"]
 
 
 @dataclass(frozen=True)
 class _Compared:
+    """The columns of an `Effect` that say what is compared with what."""
+
     metric: str
     variant: str
     method: str
@@ -34,7 +38,8 @@ class _Compared:
 class EffectSize:
     """A difference and its lift. What cannot be computed is None, and `reason` says why.
 
-    It is named first among a record's bases, which puts these columns after those that say what is compared.
+    A dataclass lists the fields of its last base first. Records name this base first, so that these columns come after
+    those that say what is compared.
     """
 
     estimate: float | None = None
@@ -55,14 +60,22 @@ class EffectSize:
 
 @dataclass(frozen=True)
 class Effect(EffectSize, _Compared):
-    """One row of the long table."""
+    """One variant against the control: for one metric, by one method, overall or in one level of a segment."""
 
     role: str = "primary"
     standing: Standing | None = None
+    guardrail: GuardrailState | None = None
+    """Where it stands against its margin. A primary metric has this too, if it is also listed as a guardrail."""
+
+    @property
+    def is_breach(self) -> bool:
+        return "breached" in (self.standing, self.guardrail)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What to do about the experiment, and why."""
+
     status: VerdictStatus
     variant: str | None
     text: str
@@ -74,6 +87,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Estimate:
+    """A number with its interval, if it has one."""
+
     value: float
     low: float | None = None
     high: float | None = None
@@ -81,6 +96,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class MetricInfo:
+    """What a page needs to know of a metric in order to show its effects."""
+
     label: str
     role: str
     direction: str
@@ -96,6 +113,8 @@ class MetricInfo:
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a test has come."""
+
     first_day: date
     last_day: date
     """The last day read."""
@@ -133,6 +152,8 @@ class EffectOverTime:
 
 @dataclass(frozen=True)
 class SegmentTest:
+    """Whether the effect differs between the levels of one segment."""
+
     metric: str
     variant: str
     segment: str
@@ -142,7 +163,7 @@ class SegmentTest:
 
 @dataclass(frozen=True)
 class CateSummary:
-    """Who responds to one variant, on one metric. Everything is held out."""
+    """Who responds to one variant, on one metric. Every figure is measured on units that the model did not see."""
 
     metric: str
     variant: str
@@ -163,6 +184,8 @@ class CateSummary:
 
 @dataclass(frozen=True)
 class _Asked:
+    """The columns of a `WhatIfEffect` that say what was asked."""
+
     name: str
     metric: str
     method: str
@@ -174,7 +197,7 @@ class _Asked:
 
 @dataclass(frozen=True)
 class WhatIfEffect(EffectSize, _Asked):
-    """To a what-if question. `value` is the metric's mean under it; `estimate` is the gain on `against`."""
+    """The answer to a what-if question. `value` is the metric's mean; `estimate` is its gain on the arm `against`."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +212,8 @@ class Study:
 
 @dataclass(frozen=True)
 class Result:
+    """One readout. It holds only aggregates, and is stored as JSON under these field names."""
+
     experiment: str
     run: str
     as_of: datetime
@@ -229,7 +254,12 @@ class Result:
 
     @property
     def headlines(self) -> list[Effect]:
+        """Each metric's overall effects, by the method that the verdict uses."""
         return [effect for effect in self.effects if effect.headline and effect.segment is None]
+
+    def arm_name(self, name: str) -> str:
+        """An arm as a reader should see it: one such as 1 or true is shown with its column."""
+        return arm(name, self.definition.get("variant"))
 
     def to_json(self) -> str:
         """The public format, on one line."""

@@ -48,6 +48,8 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class WhatIfEvidence:
+    """All of a run's what-if scenarios and their diagnostics, before intervals are put on them."""
+
     population: tuple[Scenario, ...] = ()
     coverage: Support | None = None
     policies: tuple[Scenario, ...] = ()

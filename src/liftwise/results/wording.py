@@ -1,4 +1,4 @@
-"""Numbers and names as people read them, the same in verdicts, pages and the terminal."""
+"""Effects and results as people read them, the same in verdicts, pages, messages and the terminal."""
 
 from dataclasses import dataclass, replace
 from math import floor, log10
@@ -55,11 +55,12 @@ _READINGS = {
     "breached": "✕ breached",
 }
 _ARMS_LISTED = 3
+"""With more arms than this, a summary does not name each."""
 
 
 @dataclass(frozen=True)
 class Shown:
-    """A figure and its interval, which a table may set apart and a sentence runs together."""
+    """A figure and its interval as text. A table may set them apart; a sentence runs them together."""
 
     value: str = NOTHING
     interval: str = ""
@@ -69,7 +70,7 @@ class Shown:
 
 
 def amount(value: float | None, metric: MetricInfo, precision: float | None = None, *, change: bool = False) -> str:
-    """A level, or a change, which is signed and for a percentage is in points."""
+    """A value in the metric's format, such as "$4.20" or "12.5%". A `change` is signed, as "+$0.30" or "+1.2 pts"."""
     if value is None:
         return NOTHING
     if metric.format == "percent":
@@ -78,17 +79,19 @@ def amount(value: float | None, metric: MetricInfo, precision: float | None = No
         return figure(value, precision, signed=change)
     if precision and precision >= 0.03:  # Tenths of a cent are shown only where the interval needs them.
         precision = max(precision, 0.1)
-    text = figure(value, precision, signed=change, fewest=2 if (precision or abs(value) / 10) < 10 else 0)
+    shows_cents = (precision or abs(value) / 10) < 10
+    text = figure(value, precision, signed=change, fewest=2 if shows_cents else 0)
     digits = text.lstrip("+−")
     return text.removesuffix(digits) + metric.currency + digits
 
 
 def width(low: float | None, high: float | None) -> float | None:
-    """Half an interval: how precisely the numbers beside it deserve to be shown."""
+    """Half an interval's length, which sets how many digits the numbers beside it deserve."""
     return None if low is None or high is None else (high - low) / 2
 
 
 def estimate_shown(estimate: Estimate | None, metric: MetricInfo, *, change: bool = True) -> Shown:
+    """An absolute estimate in the metric's format, such as "+$1.20 (+$0.40 to +$2.00)"."""
     if estimate is None:
         return Shown()
     precision, ends = width(estimate.low, estimate.high), (estimate.value, estimate.low, estimate.high)
@@ -97,6 +100,7 @@ def estimate_shown(estimate: Estimate | None, metric: MetricInfo, *, change: boo
 
 
 def lift_shown(effect: EffectSize) -> Shown:
+    """The relative lift, such as "+5.0% (+2.1% to +7.9%)". A lift with no interval is not shown."""
     if (precision := width(effect.lift_low, effect.lift_high)) is None:
         return Shown()
     value, low, high = (percent(end, precision) for end in (effect.lift, effect.lift_low, effect.lift_high))
@@ -104,7 +108,7 @@ def lift_shown(effect: EffectSize) -> Shown:
 
 
 def total_shown(total: Estimate, metric: MetricInfo) -> Shown:
-    """Summed over units, a share becomes a number of units. Digits that are only noise are rounded away."""
+    """An effect summed over units. A share becomes a number of units, and digits that are only noise become zeros."""
     if precision := width(total.low, total.high):
         ends = (total.value, total.low or 0.0, total.high or 0.0)
         total = Estimate(*(round(end, 1 - floor(log10(precision))) or end for end in ends))
@@ -116,12 +120,12 @@ def estimate_text(estimate: Estimate | None, metric: MetricInfo) -> str:
 
 
 def lift_speaks(effect: Effect) -> bool:
-    """Whether the lift can stand for the effect. Of a negative baseline, few read it rightly."""
+    """Whether the lift can stand for the effect. It cannot if the control's mean is negative: few read that rightly."""
     return effect.lift_low is not None and (effect.control_mean or 0) > 0
 
 
 def effect_shown(effect: Effect, metric: MetricInfo) -> Shown:
-    """The lift, or else the absolute change."""
+    """The lift where that can stand for the effect, and otherwise the absolute change."""
     return lift_shown(effect) if lift_speaks(effect) else estimate_shown(effect.absolute, metric)
 
 
@@ -130,6 +134,7 @@ def effect_text(effect: Effect, metric: MetricInfo) -> str:
 
 
 def mean_text(value: float | None, effect: Effect, metric: MetricInfo) -> str:
+    """An arm's mean, with as many digits as the effect's interval deserves."""
     return amount(value, metric, width(effect.ci_low, effect.ci_high))
 
 
@@ -139,50 +144,50 @@ def check_name(name: str, *, passed: bool = False) -> str:
 
 
 def headline(result: Result) -> str:
-    """The effect on the first primary metric, for each variant; of many, for the best."""
+    """The effect on the first primary metric in one line: of each variant, or of the best if there are many."""
     effects = [effect for effect in result.headlines if effect.metric == result.headlines[0].metric]
     if not effects or result.verdict.status == "invalid":
         return NOTHING
     metric, among = result.metrics[effects[0].metric], ""
     if len(effects) > _ARMS_LISTED:
         effects, among = [max(effects, key=lambda each: gain(each, metric))], f", the best of {len(effects)}"
-    each_arm = [
-        f"{arm(each.variant, result.definition.get('variant'))} {effect_text(each, metric)}" for each in effects
-    ]
+    each_arm = [f"{result.arm_name(each.variant)} {effect_text(each, metric)}" for each in effects]
     return f"{metric.label}: {'; '.join(each_arm)}{among}"
 
 
 def gain(effect: Effect, metric: MetricInfo) -> float:
-    """For ranking arms: more is better, and one with no estimate comes last."""
+    """A number by which to rank arms: more is better, and an arm with no estimate comes last."""
     if effect.estimate is None:
         return float("-inf")
     return effect.estimate if metric.direction == "increase" else -effect.estimate
 
 
 def units_text(result: Result) -> str:
+    """The size of the experiment, such as "2,000 units: 1,010 in control, 990 in banner"."""
     total = count(sum(result.units.values()), "unit")
     if result.control is None:
         return total
     if len(result.units) > _ARMS_LISTED:
         return f"{total} in {len(result.units)} arms"
-    column = result.definition.get("variant")
-    return f"{total}: " + ", ".join(f"{units:,} in {arm(name, column)}" for name, units in result.units.items())
+    return f"{total}: " + ", ".join(f"{units:,} in {result.arm_name(name)}" for name, units in result.units.items())
 
 
 def confidence(result: Result) -> str:
+    """What the result's intervals are called, such as "95% interval"."""
     return f"{setting(1 - result.alpha)} interval"
 
 
 def reading(effect: Effect, result: Result) -> tuple[str, str]:
-    """An effect's standing in words, and its tone. Only a valid, randomised test earns the colours of a win."""
-    status = result.verdict.status
+    """An effect's standing in words, and the class that colours it. Only a valid randomised test can show a win."""
+    status, is_overall = result.verdict.status, effect.segment is None
     if status == "invalid":
         return "not to be used", "toned"
+    if effect.standing is None and effect.role == "guardrail" and is_overall:
+        return _READINGS["not_ruled_out"], "not_ruled_out"
     if effect.standing is None:
-        guards = effect.role == "guardrail" and effect.segment is None
-        return (_READINGS["not_ruled_out"], "not_ruled_out") if guards else ("no interval", "toned")
+        return "no interval", "toned"
     if effect.standing in ("win", "loss") and not result.randomized:
         return "▲ higher" if (effect.estimate or 0) > 0 else "▼ lower", "neutral"
-    if (status, effect.standing, effect.role, effect.segment) == ("no_effect", "unclear", "primary", None):
+    if status == "no_effect" and effect.standing == "unclear" and effect.role == "primary" and is_overall:
         return "too small to matter", "toned"
     return _READINGS[effect.standing], effect.standing
