@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from liftwise.api.imports import IMPORT_LOCK
+
 if TYPE_CHECKING:
     from liftwise.api.dataframes import analyze
     from liftwise.api.project import Project
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["DataError", "DefinitionError", "Project", "Readout", "analyze", "drivers", "importance_mean"]
 
 # Imported on first use, so that commands which read no data start quickly.
-_HOMES = {
+_MODULE_OF = {
     "DataError": "errors",
     "DefinitionError": "errors",
     "Project": "api.project",
@@ -30,6 +32,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Imports a public name, such as `liftwise.Project`, the first time that it is used."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'liftwise' has no attribute '{name}'")
-    return getattr(import_module(f"liftwise.{_HOMES[name]}"), name)
+    with IMPORT_LOCK:
+        return getattr(import_module(f"liftwise.{_MODULE_OF[name]}"), name)

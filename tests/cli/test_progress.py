@@ -51,7 +51,7 @@ def test_progress_is_on_the_terminal_before_the_work_starts(name, terminal, tmp_
     def work(*_):
         raise Reached(shown(screen, 0.02))
 
-    for first_step in ("api.project.Project.__init__", "demo.write_demo", "definitions.scaffold.write_project"):
+    for first_step in ("definitions.catalog.Catalog.__init__", "demo.write_demo", "definitions.scaffold.write_project"):
         monkeypatch.setattr(f"liftwise.{first_step}", work)
     for variable, value in TERMINAL.items():
         monkeypatch.setenv(variable, value)

@@ -12,13 +12,16 @@ from liftwise.results.evidence import Evidence, Timeline
 from liftwise.results.history import Move, Run, RunDiff, changes_between
 from liftwise.results.result import Effect, Result
 
-_ANALYSIS = FROM_MOMENTS | {"estimand", "learner", "seed", "cost", "placebo", "model_units"}
+_ANALYSIS_KEYS = FROM_MOMENTS | {"estimand", "learner", "seed", "cost", "placebo", "model_units"}
 """Keys that change how the data is analysed, but not which rows are read."""
-_READING = JUDGING - {"primary", "guardrails", "secondary"}
+_INTERVAL_KEYS = JUDGING - {"primary", "guardrails", "secondary"}
+"""Keys that move intervals and verdicts, but no estimate."""
 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """Everything that the store holds about one run, with the plan that its definition gives."""
+
     run: Run
     plan: Plan
     evidence: Evidence
@@ -26,6 +29,7 @@ class StoredRun:
 
     @property
     def data(self) -> dict[str, object]:
+        """A summary of the data that the run read, to be compared key by key with another run's."""
         return {
             "as_of": wording.instant(self.result.as_of),
             "units": self.result.units,
@@ -49,10 +53,13 @@ class StoredRun:
 
 
 def difference(before: StoredRun, after: StoredRun) -> RunDiff:
+    """Compares two runs' definitions, data and headline estimates, and says why they differ."""
     kinds = changed_keys(before.result.definition, after.result.definition)
-    same_rows = all(kind in WORDING | JUDGING | _ANALYSIS for kind in kinds.values())
-    late = (*_late_units(before, after), *_late_rows(before, after), *_restated(before, after)) if same_rows else ()
-    moves = tuple(_moves(before.result, after.result))
+    same_rows = all(kind in WORDING | JUDGING | _ANALYSIS_KEYS for kind in kinds.values())
+    late: tuple[str, ...] = ()
+    if same_rows:
+        late = (*_late_units(before, after), *_late_rows(before, after), *_restated_totals(before, after))
+    moves = tuple(_estimate_changes(before.result, after.result))
     return RunDiff(
         before.run,
         after.run,
@@ -60,69 +67,88 @@ def difference(before: StoredRun, after: StoredRun) -> RunDiff:
         changes_between(before.data, after.data),
         late,
         moves,
-        tuple(_reasons(before, after, kinds, bool(late))) or (_unexplained(moves),),
+        tuple(_reasons(before, after, kinds, bool(late))) or (_fallback_reason(moves),),
     )
 
 
-def _more(number: float, noun: str) -> str:
+def _more_or_fewer(number: float, noun: str) -> str:
+    """Words a difference in a count: -3 and "row" give "3 fewer rows"."""
     return wording.count(abs(number), f"{'more' if number > 0 else 'fewer'} {noun}")
 
 
 def _late_units(before: StoredRun, after: StoredRun) -> Iterator[str]:
-    through, counts = min(before.last_whole_day, after.last_whole_day), []
-    sides = before, after
-    whole = not before.plan.assignment.time or len({s.read_until(s.plan.experiment.assignment) for s in sides}) == 1
-    for enrolment in (side.evidence.enrolment for side in sides):
-        days = None if whole else max((through - enrolment.first_day).days + 1, 0)
-        counts.append(enrolment.entered.units[:days].sum())
-    if extra := counts[1] - counts[0]:
-        yield f"{_more(extra, 'unit')} entered {'in the same dates' if whole else f'up to {wording.day(through)}'}."
+    """Yields a sentence if the runs count different numbers of units entering on days that both had read."""
+    through = min(before.last_whole_day, after.last_whole_day)
+    same_dates = not before.plan.assignment.time or (
+        before.read_until(before.plan.experiment.assignment) == after.read_until(after.plan.experiment.assignment)
+    )
+
+    def entered(run: StoredRun) -> float:
+        enrolment = run.evidence.enrolment
+        days = None if same_dates else max((through - enrolment.first_day).days + 1, 0)
+        return float(enrolment.entered.units[:days].sum())
+
+    if extra := entered(after) - entered(before):
+        when = "in the same dates" if same_dates else f"up to {wording.day(through)}"
+        yield f"{_more_or_fewer(extra, 'unit')} entered {when}."
 
 
 def _late_rows(before: StoredRun, after: StoredRun) -> Iterator[str]:
+    """Yields a sentence for each source in which the runs read the same dates but found different numbers of rows."""
     for name, feed in after.evidence.feeds.items():
         earlier = before.evidence.feeds.get(name)
         if earlier and earlier.rows != feed.rows and before.read_until(name) == after.read_until(name):
-            yield f"{name} has {_more(feed.rows - earlier.rows, 'row')} in the same dates."
+            yield f"{name} has {_more_or_fewer(feed.rows - earlier.rows, 'row')} in the same dates."
 
 
-def _restated(before: StoredRun, after: StoredRun) -> Iterator[str]:
-    """A primary metric's total as it stood on one day. A cap moves with all the data, so it tells nothing."""
+def _restated_totals(before: StoredRun, after: StoredRun) -> Iterator[str]:
+    """Yields a sentence for each metric whose total, up to a day that both runs had read, has changed.
+
+    Capped metrics are skipped, because a cap moves with all the data and so changes earlier totals too.
+    """
     through = min(before.last_whole_day, after.last_whole_day)
     for outcome in after.plan.outcomes:
         measured = [side.evidence.metrics.get(outcome.name) for side in (before, after)]
-        totals = [_total(each.timeline, through) for each in measured if each and each.timeline and each.cap is None]
+        totals = [
+            _total_through(each.timeline, through) for each in measured if each and each.timeline and each.cap is None
+        ]
         if len(totals) == 2 and not isclose(*totals, rel_tol=1e-9, abs_tol=1e-9):
             old, new = (wording.figure(total, abs(totals[1] - totals[0])) for total in totals)
             yield f"The total of {outcome.parts[0].name} up to {wording.day(through)} was {old} and is now {new}."
 
 
-def _total(timeline: Timeline, through: date) -> float:
+def _total_through(timeline: Timeline, through: date) -> float:
+    """The metric's sum over all arms, from the first day up to and including `through`."""
     days = timeline.cumulative.sums[: max((through - timeline.first_day).days + 1, 0)]
     return float(days[-1, ..., 1].sum()) if len(days) else 0.0
 
 
-def _moves(before: Result, after: Result) -> Iterator[Move]:
-    old, new = ({(each.metric, each.variant): each for each in result.headlines} for result in (before, after))
+def _estimate_changes(before: Result, after: Result) -> Iterator[Move]:
+    """Pairs the two runs' headline effects by metric and variant."""
+    old = {(effect.metric, effect.variant): effect for effect in before.headlines}
+    new = {(effect.metric, effect.variant): effect for effect in after.headlines}
 
     def text(effect: Effect | None, result: Result) -> str:
         if effect is None:
             return "not in this run"
-        return f"{wording.effect_text(effect, result.metrics[effect.metric])} {wording.reading(effect, result)[0]}"
+        reading, _ = wording.reading(effect, result)
+        return f"{wording.effect_text(effect, result.metrics[effect.metric])} {reading}"
 
-    for key in old | new:
-        was, now = old.get(key), new.get(key)
-        estimates = (each.estimate if each else None for each in (was, now))
-        yield Move(*key, next(estimates), next(estimates), text(was, before), text(now, after))
+    for metric, variant in old | new:
+        was, now = old.get((metric, variant)), new.get((metric, variant))
+        old_estimate = was.estimate if was else None
+        new_estimate = now.estimate if now else None
+        yield Move(metric, variant, old_estimate, new_estimate, text(was, before), text(now, after))
 
 
 def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late: bool) -> Iterator[str]:
+    """Yields a sentence for each known cause of a difference. `kinds` is what `changed_keys` returned."""
     old, new = before.result, after.result
     if old.experiment != new.experiment:
         yield "These are two different experiments."
-    if keys := [key for key, kind in kinds.items() if kind not in WORDING | _READING]:
+    if keys := [key for key, kind in kinds.items() if kind not in WORDING | _INTERVAL_KEYS]:
         yield f"What is measured or compared changed: {wording.listing(keys)}."
-    if keys := [key for key, kind in kinds.items() if kind in _READING]:
+    if keys := [key for key, kind in kinds.items() if kind in _INTERVAL_KEYS]:
         yield f"How estimates are judged changed, which moves only intervals and verdicts: {wording.listing(keys)}."
     read = [
         {side.read_until(name) for name in side.plan.experiment.sources if side.plan.timed} for side in (before, after)
@@ -131,17 +157,18 @@ def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late
         yield f"The second run reads {'more' if new.as_of > old.as_of else 'less'} time: see as_of."
     if is_late:
         yield "Data that both runs had read is not the same: rows arrived late, or were changed or removed."
-    looks = [
+    switched_tests = [
         (name, info.final) for name, info in new.metrics.items() if old.metrics.get(name, info).final != info.final
     ]
     for final, test in ((True, "its fixed test, whose interval is narrower"), (False, "the wider confidence sequence")):
-        if names := [name for name, is_final in looks if is_final == final]:
+        if names := [name for name, is_final in switched_tests if is_final == final]:
             yield f"The second run uses {test}, for {wording.listing(names)}."
     if old.version != new.version:
         yield f"liftwise went from {old.version} to {new.version}."
 
 
-def _unexplained(moves: tuple[Move, ...]) -> str:
+def _fallback_reason(moves: tuple[Move, ...]) -> str:
+    """The sentence for runs that differ in no known way: either nothing moved, or values were edited in place."""
     if all(
         each.before == each.after or (each.before and each.after and isclose(each.before, each.after, rel_tol=1e-6))
         for each in moves

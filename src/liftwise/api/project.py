@@ -1,20 +1,16 @@
-"""A folder of definitions, and everything that can be done with it."""
+"""A folder of definitions, and everything that an analyst can do with it from Python."""
 
-from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from warnings import warn
 
-from liftwise.definitions.catalog import Catalog, name_of
+from liftwise.api.imports import IMPORT_LOCK
+from liftwise.api.session import Session
+from liftwise.definitions.catalog import Catalog
 from liftwise.definitions.dates import When
-from liftwise.definitions.documents import expand_environment
-from liftwise.definitions.models import Shared
 from liftwise.definitions.plan import Plan
-from liftwise.definitions.reports import report_problems
-from liftwise.definitions.resolve import make_plan
-from liftwise.definitions.validation import validate
-from liftwise.errors import DataError, DefinitionError, NotStored
+from liftwise.errors import NotStored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,9 +24,17 @@ if TYPE_CHECKING:
     from liftwise.store.runs import Runs
     from liftwise.warehouse.engines.connection import Warehouse
 
+_NO_SAMPLING = 2**62
+"""A value of `model_units` that no experiment reaches, so that the models are fitted on every unit."""
+
 
 class Project:
-    """An experiment is named by its file's stem, or by a path. Keywords override its YAML."""
+    """A folder of YAML definitions. Each call reads the files afresh, and threads may share one project.
+
+    An experiment is named by its file's stem, or by a path. Keywords override the keys of its YAML.
+
+    Example: `Project("shop").run("checkout", alpha=0.1).verdict`
+    """
 
     def __init__(self, root: str | Path = ".") -> None:
         self.root = Catalog(Path(root)).root
@@ -38,204 +42,228 @@ class Project:
     def __repr__(self) -> str:
         return f"Project({str(self.root)!r})"
 
+    def session(self) -> Session:
+        """Starts a session, which reads the settings once for several pieces of work.
+
+        Example: `project.session().history("checkout")`
+        """
+        return Session(self.root, self.connect)
+
     @property
     def catalog(self) -> Catalog:
-        """Read anew each time, so that a notebook sees edits to the files."""
-        return Catalog(self.root)
+        """The project's YAML files, as they are at this moment."""
+        return self.session().catalog
 
     @property
     def site(self) -> Path:
-        return self.root / "reports" / "site"
+        """The folder of the static site."""
+        return self.session().site
 
     @property
     def pages(self) -> "Site":
-        from liftwise.reports.site import Site
-
-        return Site(self.site, self.root / "reports" / "templates")
+        """The writer of the site's pages."""
+        return self.session().pages
 
     @property
     def database(self) -> "Database":
-        from liftwise.store.database import Database
-
-        return Database(expand_environment(self.catalog.settings.store), self.root)
+        """The database that holds the stored runs and digests."""
+        return self.session().database
 
     @property
     def runs(self) -> "Runs":
-        from liftwise.store.runs import Runs
-
-        return Runs(self.database)
+        """The stored runs."""
+        return self.session().runs
 
     def plan(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> Plan:
-        return make_plan(self.catalog.define(name, overrides), as_of)
+        """Resolves an experiment's definition, without reading any data.
+
+        Example: `project.plan("checkout").status`
+        """
+        return self.session().plan(name, as_of, **overrides)
 
     def connect(self) -> "AbstractContextManager[Warehouse]":
-        from liftwise.warehouse.engines.connection import connect
+        """Opens the warehouse for the length of a `with` block.
 
-        settings = self.catalog.settings
-        url = settings.warehouse and expand_environment(settings.warehouse)
-        return connect(url, self.root, timeout=settings.timeout)
+        Example: `with project.connect() as warehouse: warehouse.execute("select 1")`
+        """
+        return Session(self.root).connect()
 
     def run(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "Readout":
-        """Analyses an experiment and stores the run. If the store fails, it warns and still returns the readout."""
-        return _warned(self.execute(self.plan(name, as_of, **overrides)))
+        """Analyses an experiment and stores the run. If the store fails, it warns and still returns the readout.
 
-    def execute(self, plan: Plan) -> "Readout":
-        """As `run`, but a failure of the store is only noted in the readout's `store_error`."""
-        from liftwise.api.readout import Readout
-
-        unread, start = None, plan.dates.start
-        try:
-            # A run that stopped before this start saw none of this test's data.
-            looks = [run for run in self.runs.history(plan.name) if run.official and not (start and run.as_of <= start)]
-            first = min(looks, key=lambda run: run.created_at, default=None)
-            plan = replace(plan, end_moved=first is not None and first.planned_end != plan.dates.end)
-        except (DataError, DefinitionError) as error:
-            unread = f"This run is not stored, and its 'end' was not compared with earlier runs'. {error}"
-        readout = Readout.of(plan, self.connect, self.pages.templates)
-        return replace(readout, store_error=unread) if unread else self._stored(readout)
-
-    def _stored(self, readout: "Readout") -> "Readout":
-        try:
-            self.runs.save(readout.result, readout.evidence, readout.plan.dates.end, readout.plan.end_moved)
-        except DataError as error:
-            return replace(readout, store_error=f"This run is not stored. {error}")
+        Example: `project.run("checkout", as_of="2026-03-30", alpha=0.1).effects`
+        """
+        session = self.session()
+        readout = session.execute(session.plan(name, as_of, **overrides))
+        _warn_if_not_stored(readout)
         return readout
 
-    def publish(self, readout: "Readout") -> Path:
-        """Writes its page into the site. A reanalysis goes beside the official page, never over it."""
-        from liftwise.api.publishing import publish_run
+    def execute(self, plan: Plan) -> "Readout":
+        """Runs a plan as `run` would, but notes a failure of the store only in the readout's `store_error`.
 
-        return publish_run(self.pages, readout.result, self._database_if_any())
+        Example: `project.execute(project.plan("checkout")).store_error`
+        """
+        return self.session().execute(plan)
+
+    def publish(self, readout: "Readout") -> Path:
+        """Writes a readout's page into the site. A reanalysis goes beside the official page, never over it.
+
+        Example: `page = project.publish(project.run("checkout"))`
+        """
+        return self.session().publish(readout)
 
     def publish_drivers(self, source: str, found: "Drivers") -> Path:
-        """Writes their page into the site, and links it from the index."""
-        from liftwise.api.publishing import publish_drivers
+        """Writes a driver analysis's page into the site, and links it from the index.
 
-        return publish_drivers(self.pages, source, found, self._database_if_any())
-
-    def _database_if_any(self) -> "Database | None":
-        with suppress(DataError, DefinitionError):
-            return self.database
-        return None
+        Example: `page = project.publish_drivers("members", found)`
+        """
+        return self.session().publish_drivers(source, found)
 
     def history(self, name: str | Path) -> "list[Run]":
-        """An experiment's stored runs and reanalyses, the latest first."""
-        runs = self.runs
-        return runs.history(str(name)) or runs.history(name_of(self.catalog.path_of(name)))
+        """Lists an experiment's stored runs and reanalyses, the latest first.
+
+        Example: `pandas.DataFrame(project.history("checkout"))`
+        """
+        return self.session().history(name)
 
     def load(self, run: str) -> "Readout":
-        """A stored run as it was, with no warehouse. `run` is an id, or a name for the latest official run."""
-        from liftwise.api.readout import Readout
-        from liftwise.api.reanalysis import load
+        """Reads a stored run, with no warehouse. `run` is an id, or an experiment's name for its latest official run.
 
-        stored = load(self.runs, run)
-        return Readout(stored.result, stored.plan, stored.evidence, self.connect, self.pages.templates)
+        Example: `project.load("checkout").verdict`
+        """
+        return self.session().load(run)
 
     def reanalyze(self, run: str, /, *, fresh: bool = False, **overrides: Any) -> "Readout":
-        """A stored run with changes, at its own `as_of`. It queries only if it must, or with `fresh`."""
-        from liftwise.api.reanalysis import load, reanalyze
+        """Analyses a stored run again with changes, at its own `as_of`. It queries only if it must, or with `fresh`.
 
-        parent, shared = load(self.runs, run), self.catalog.shared
-        readout = reanalyze(parent, overrides, shared, self.connect, self.pages.templates, fresh=fresh)
-        return _warned(self._stored(readout))
+        Example: `project.reanalyze("checkout", alpha=0.1)`
+        """
+        readout = self.session().reanalyze(run, overrides, fresh=fresh)
+        _warn_if_not_stored(readout)
+        return readout
 
     def diff(self, run: str, other: str | None = None) -> "RunDiff":
-        """What changed from `run` to `other`; with one run, from its parent or the official run before it."""
-        from liftwise.api.diff import difference
-        from liftwise.api.reanalysis import load
+        """Says what changed from `run` to `other`; with one run, from its parent or the official run before it.
 
-        runs = self.runs
-        first, second = (run, other) if other else (runs.before(runs.find(run)), run)
-        return difference(load(runs, first), load(runs, second))
+        Example: `project.diff("checkout").reasons`
+        """
+        return self.session().diff(run, other)
+
+    def validate(self, *names: str | Path, connect: bool = False) -> list[str]:
+        """Lists the problems in the definitions. With `connect`, tables, columns and SQL are checked too.
+
+        Example: `assert project.validate(connect=True) == []`
+        """
+        return self.session().validate(*names, connect=connect)
 
     def units(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
-        """One row a unit: `unit`, `variant`, `entry`, each metric, the attributes, and each `METRIC_pre`."""
-        from liftwise.measure.inspection import unit_frame
+        """Reads one row for each unit: `unit`, `variant`, `entry`, each metric, the attributes and each `METRIC_pre`.
 
-        plan = self.plan(name, as_of, **overrides)
-        with self.connect() as warehouse:
-            return unit_frame(plan, warehouse)
+        Example: `project.units("checkout").groupby("variant").revenue.mean()`
+        """
+        session = self.session()
+        return _read_units(session, session.plan(name, as_of, **overrides))
 
     def unit_effects(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
-        """The unit table, with each unit's predicted effect in `effect_METRIC_VARIANT`."""
-        from liftwise.api.readout import Readout
+        """Reads the unit table, and adds each unit's predicted effect as `effect_METRIC_VARIANT`.
 
-        plan = self.plan(name, as_of, **overrides)
-        plan = plan if plan.experiment.cate else self.plan(name, as_of, **overrides | {"cate": True})
-        readout = Readout.of(plan, self.connect)
+        Example: `project.unit_effects("checkout").nlargest(100, "effect_revenue_one_page")`
+        """
+        session = self.session()
+        plan = session.plan(name, as_of, **overrides)
+        if not plan.experiment.cate:
+            plan = session.plan(name, as_of, **overrides | {"cate": True})
+        readout = session.analyse(plan)
         fitter, modelled = readout.models.fitter, readout.evidence.models
-        whole = fitter and modelled and not (modelled.sampled or readout.evidence.errors)
-        units = fitter.rows.frame() if fitter and whole else self.units(name, plan.dates.as_of, **overrides)
+        if fitter and modelled and not modelled.sampled and not readout.evidence.errors:
+            units = fitter.rows.frame()  # The models have already read every unit.
+        else:
+            units = _read_units(session, session.plan(name, plan.dates.as_of, **overrides))
         for each in readout.result.responses:
             units[f"effect_{each.metric}_{each.variant}"] = readout.cate(units, each.metric, each.variant)
         return units
 
-    def compile(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> str:
-        """The SQL of the unit table. It connects, for the types of columns and the first exposure's date."""
-        from liftwise.measure.inspection import unit_sql
+    def unit_weights(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
+        """Reads the unit table, and adds the `weight` that makes the arms alike (`lw_weight` if that name is taken).
 
-        plan = self.plan(name, as_of, **overrides)
-        with self.connect() as warehouse:
+        Example: `project.unit_weights("wishlist").weight.max()`
+        """
+        session = self.session()
+        fitter = session.analyse(session.plan(name, as_of, **{"model_units": _NO_SAMPLING} | overrides)).fitter
+        units = fitter.rows.frame()
+        column = "lw_weight" if "weight" in units else "weight"
+        units[column] = fitter.weights().to_numpy()
+        return units
+
+    def compile(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> str:
+        """Returns the SQL of the unit table. It connects, to learn the columns' types and the first exposure's date.
+
+        Example: `print(project.compile("checkout"))`
+        """
+        with IMPORT_LOCK:
+            from liftwise.measure.inspection import unit_sql
+
+        session = self.session()
+        plan = session.plan(name, as_of, **overrides)
+        with session.connect() as warehouse:
             return unit_sql(plan, warehouse)
 
-    def validate(self, *names: str | Path, connect: bool = False) -> list[str]:
-        """The problems found. With `connect`, tables, columns and SQL are checked too, without being read."""
-        catalog, problems = self.catalog, []
-        try:
-            _ = catalog.settings
-            if not names:
-                validate(Shared, catalog.shared, "warehouse")
-        except DefinitionError as error:
-            problems += str(error).splitlines()
-        for name in names or catalog.experiments:
-            try:
-                plan = make_plan(catalog.define(name))
-                problems += self._warehouse_problems(plan) if connect else []
-            except DefinitionError as error:
-                problems += str(error).splitlines()
-        return list(dict.fromkeys(problems + ([] if names else report_problems(catalog))))
-
-    def _warehouse_problems(self, plan: Plan) -> list[str]:
-        from liftwise.measure.inspection import problems_of
-
-        with self.connect() as warehouse:
-            return [f"{plan.name}: {problem}" for problem in problems_of(plan, warehouse)]
-
     def power(self, name: str | Path, /, as_of: When = None, power: float = 0.8, **overrides: Any) -> "list[Sizing]":
-        """For each primary metric, the units and days needed to detect `mde`."""
-        from liftwise.planning.aa import History
-        from liftwise.planning.power import size
+        """Finds, for each primary metric, the units and days needed to detect a lift of `mde`.
 
-        definition = self.catalog.define(name, overrides)
-        with self.connect() as warehouse:
+        Example: `project.power("checkout", mde="2%")[0].days`
+        """
+        with IMPORT_LOCK:
+            from liftwise.planning.aa import History
+            from liftwise.planning.power import size
+
+        session = self.session()
+        definition = session.catalog.define(name, overrides)
+        with session.connect() as warehouse:
             return size(History(definition, as_of, warehouse), power)
 
     def aa(self, name: str | Path, /, as_of: When = None, runs: int = 1000, **overrides: Any) -> "Replay":
-        """The false-positive rate of the experiment's own analysis, on random splits of history."""
-        from liftwise.planning.aa import History, replay
+        """Measures the false-positive rate of the experiment's own analysis, on random splits of history.
 
-        definition = self.catalog.define(name, overrides)
-        with self.connect() as warehouse:
+        Example: `project.aa("checkout", runs=200).false_positive_rate`
+        """
+        with IMPORT_LOCK:
+            from liftwise.planning.aa import History, replay
+
+        session = self.session()
+        definition = session.catalog.define(name, overrides)
+        with session.connect() as warehouse:
             return replay(History(definition, as_of, warehouse), runs)
 
-    def unit_weights(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
-        """The whole unit table, with the `weight` that makes the arms alike."""
-        from liftwise.api.readout import Readout
-
-        fitter = Readout.of(self.plan(name, as_of, **{"model_units": 2**62} | overrides), self.connect).fitter
-        units = fitter.rows.frame()
-        units["lw_weight" if "weight" in units else "weight"] = fitter.weights().to_numpy()
-        return units
-
     def drivers(self, source: str, /, outcome: str, html: str | Path | None = None, **options: Any) -> "pd.DataFrame":
-        """`liftwise.drivers` on a source of the project, or on a file."""
-        from liftwise.driver_analysis.search import Question, as_table
-        from liftwise.driver_analysis.sources import drivers_in
+        """Finds which columns drive `outcome`, as `liftwise.drivers` does, in a source of the project or a file.
 
-        return as_table(drivers_in(self.catalog, self.connect, str(source), Question(outcome, **options)), html)
+        Example: `project.drivers("members", "spend")`
+        """
+        with IMPORT_LOCK:
+            from liftwise.driver_analysis.search import Question, as_table
+            from liftwise.driver_analysis.sources import drivers_in
+
+        session = self.session()
+        found = drivers_in(session.catalog, session.connect, str(source), Question(outcome, **options))
+        return as_table(found, html)
 
 
-def _warned(readout: "Readout") -> "Readout":
+def session_of(project: Project | Session) -> Session:
+    """Returns the caller's own session, or starts one for a project."""
+    return project if isinstance(project, Session) else project.session()
+
+
+def _read_units(session: Session, plan: Plan) -> "pd.DataFrame":
+    """Reads a plan's unit table from the warehouse."""
+    with IMPORT_LOCK:
+        from liftwise.measure.inspection import unit_frame
+
+    with session.connect() as warehouse:
+        return unit_frame(plan, warehouse)
+
+
+def _warn_if_not_stored(readout: "Readout") -> None:
+    """The warning points at the user's own call to `Project`."""
     if readout.store_error:
         warn(readout.store_error, NotStored, stacklevel=3)
-    return readout

@@ -1,7 +1,5 @@
 """A result in an analyst's hands: as a table, a page, JSON, predictions and weights."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from html import escape
@@ -11,6 +9,7 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
+from liftwise.api.session import Connect
 from liftwise.conclude.result import conclude, new_run_id
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.suggestions import suggest
@@ -24,13 +23,15 @@ from liftwise.modelling.fitter import Fitter
 from liftwise.reports.pages import readout_page, write_whole
 from liftwise.results.evidence import Evidence
 from liftwise.results.result import CheckResult, Effect, Result, Verdict, WhatIfEffect
-from liftwise.warehouse.engines.connection import Warehouse
-
-Connect = Callable[[], AbstractContextManager[Warehouse]]
 
 
 @dataclass(frozen=True, repr=False)
 class Readout:
+    """The outcome of one analysis, as `Project.run` and `analyze` return it.
+
+    Example: `readout.verdict.text`, `readout.effects`, `readout.to_html("checkout.html")`
+    """
+
     result: Result
     plan: Plan
     evidence: Evidence
@@ -38,47 +39,64 @@ class Readout:
     templates: Path | None = None
     models: Models = field(default_factory=Models)
     index: "pd.Index[Any] | None" = None
-    """Of the DataFrame that was analysed, if its rows were the units."""
+    """The index of the DataFrame that was analysed, if its rows were the units."""
     store_error: str | None = None
     """Why a project's run is not in its store."""
 
     @classmethod
     def of(cls, plan: Plan, connect: Connect, templates: Path | None = None) -> Self:
+        """Opens the warehouse, measures what the plan asks for, and draws the conclusions.
+
+        Example: `Readout.of(project.plan("checkout"), project.connect)`
+        """
         with connect() as warehouse:
             evidence, models = measure(plan, warehouse)
-            evidence = answer_what_if(evidence, models.fitter) if models.fitter else evidence
+            if models.fitter:
+                evidence = answer_what_if(evidence, models.fitter)
         return cls(conclude(plan, evidence, new_run_id()), plan, evidence, connect, templates, models)
 
     @property
     def run(self) -> str:
-        """Its id, for `Project.reanalyze`, `load` and `diff`."""
+        """The run's id, as in `project.reanalyze(readout.run, alpha=0.1)`."""
         return self.result.run
 
     @property
     def verdict(self) -> Verdict:
+        """What to do and why, as in `readout.verdict.status == "ship"`."""
         return self.result.verdict
 
     @property
     def checks(self) -> tuple[CheckResult, ...]:
+        """The checks of the data, as in `[check.message for check in readout.checks if check.status != "pass"]`."""
         return self.result.checks
 
     @property
     def effects(self) -> pd.DataFrame:
-        """One row for each metric, method, variant and segment level."""
-        return _frame(Effect, self.result.effects)
+        """A table with one row for each metric, method, variant and segment level.
+
+        Example: `readout.effects.query("headline and segment.isna()")`
+        """
+        return _records_as_frame(Effect, self.result.effects)
 
     @property
     def population(self) -> pd.DataFrame:
-        """The effect carried over: one row for each variant, metric and method."""
-        return _frame(WhatIfEffect, self.result.population).rename(columns={"name": "variant"})
+        """The effects expected in the experiment's `population`, with one row for each variant, metric and method.
+
+        Example: `readout.population.query("method == 'aipw'")`
+        """
+        return _records_as_frame(WhatIfEffect, self.result.population).rename(columns={"name": "variant"})
 
     @property
     def policies(self) -> pd.DataFrame:
-        """One row for each rule, metric, method, and arm for all that the rule is set against."""
-        return _frame(WhatIfEffect, self.result.policies).rename(columns={"name": "policy"})
+        """What each rule in `policies` gains over giving one arm to everyone, by rule, metric, method and that arm.
+
+        Example: `readout.policies[["policy", "against", "estimate"]]`
+        """
+        return _records_as_frame(WhatIfEffect, self.result.policies).rename(columns={"name": "policy"})
 
     @cached_property
     def fitter(self) -> Fitter:
+        """The units' rows and the models fitted to them. If the analysis read no rows, they are read now."""
         if self.models.fitter:
             return self.models.fitter
         with self.connect() as warehouse:
@@ -86,17 +104,23 @@ class Readout:
 
     @property
     def weights(self) -> "pd.Series[float]":
-        """Each unit's weight, averaging 1 in each arm, that makes the arms alike. Indexed by unit id, or like
-        the DataFrame analysed, where a row that was left out has NaN."""
+        """Each unit's weight, averaging 1 in each arm, that makes the arms alike.
+
+        The index is the unit's id, or that of the DataFrame analysed, where a row that was left out has NaN.
+
+        Example: `frame.assign(weight=readout.weights)`
+        """
         weights = self.fitter.weights()
         if self.index is not None:
             return weights.reindex(range(len(self.index))).set_axis(self.index)
         return weights if self.plan.assignment.unit else weights.reset_index(drop=True)
 
     def evaluate(self, predictions: Any, metric: str | None = None) -> pd.DataFrame:
-        """How well `predictions` match a metric, by default the first primary, as if arms had been randomised.
+        """Scores `predictions` against a metric, by default the first primary, as if arms had been randomised.
 
         Give one for each unit in the arm that it received, indexed or ordered like `weights`; NaN leaves a unit out.
+
+        Example: `readout.evaluate(frame.forecast, metric="margin")`
         """
         outcomes = {each.name: each for each in self.plan.outcomes}
         name = metric or self.plan.outcomes[0].name
@@ -106,21 +130,27 @@ class Readout:
             if name in self.evidence.errors:
                 raise Unestimable(self.evidence.errors[name])
             predicted = aligned(predictions, self.weights.index)
-            predicted = predicted if self.index is None else predicted[self.fitter.rows.ids]
+            if self.index is not None:
+                predicted = predicted[self.fitter.rows.ids]
             return pd.DataFrame(map(asdict, accuracy(self.fitter, outcomes[name], "", predicted))).drop(columns="model")
         except Unestimable as reason:
             raise DataError(str(reason)) from None
 
     def cate(self, units: Any, metric: str | None = None, variant: Any = None) -> "pd.Series[float]":
-        """Each row's predicted effect. `units` has the features, named as in `Project.units`."""
+        """Predicts the effect for each row of `units`, whose columns are named as in `Project.units`.
+
+        Example: `project.run("checkout", cate=True).cate(project.units("checkout"))`
+        """
         responses = self.result.responses
         if not responses:
             raise DefinitionError("No model of who responds was fitted. Run it with cate=True, or 'cate: true'.")
         if self.models.features is None:
             raise DefinitionError("Fitted models are not stored. Fit them again: reanalyze(run, fresh=True).")
-        key = metric or responses[0].metric, responses[0].variant if variant is None else as_label(variant)
+        metric = metric or responses[0].metric
+        variant = responses[0].variant if variant is None else as_label(variant)
+        key = metric, variant
         metrics, variants = [each.metric for each in responses], [each.variant for each in responses]
-        for given, known in ((key[0], metrics), (key[1], variants)):
+        for given, known in ((metric, metrics), (variant, variants)):
             if given not in known:
                 raise DefinitionError(f"There is no model for '{given}'. {suggest(given, dict.fromkeys(known))}")
         if key not in self.models.effects:
@@ -130,10 +160,11 @@ class Readout:
         return pd.Series(model.predict(self.models.features.read(frame, model.features)), frame.index, name="effect")
 
     def to_json(self) -> str:
+        """Returns the result as one line of JSON, as in `json.loads(readout.to_json())["verdict"]`."""
         return self.result.to_json()
 
     def to_html(self, path: str | Path | None = None) -> str:
-        """The page; with a path, it is also written there."""
+        """Returns the page. With a path, as in `readout.to_html("checkout.html")`, it is also written there."""
         page = readout_page(self.result, self.templates)
         if path is not None:
             write_whole(Path(path), page)
@@ -145,11 +176,12 @@ class Readout:
         return as_text(readout_view(self.result))
 
     def _repr_html_(self) -> str:
+        """Shows the page in a notebook, inside a frame so that its styles stay its own."""
         page = escape(self.to_html())
         return f'<iframe sandbox title="Readout" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
 
-def _frame(kind: type, records: tuple[Any, ...]) -> pd.DataFrame:
-    """A figure that is null in every row is still a column of floats."""
-    figures = {each.name: float for each in fields(kind) if each.type == float | None}
-    return pd.DataFrame(map(vars, records), columns=[each.name for each in fields(kind)]).astype(figures)
+def _records_as_frame(kind: type, records: tuple[Any, ...]) -> pd.DataFrame:
+    """Makes a table of dataclass records. A number that is None in every row still gives a column of floats."""
+    float_columns = {each.name: float for each in fields(kind) if each.type == float | None}
+    return pd.DataFrame(map(vars, records), columns=[each.name for each in fields(kind)]).astype(float_columns)

@@ -1,12 +1,12 @@
-"""A stored run again, with changes."""
+"""Loads a stored run, and analyses it again with changes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from liftwise.api.diff import StoredRun
-from liftwise.api.readout import Connect, Readout
+from liftwise.api.readout import Readout
+from liftwise.api.session import Session
 from liftwise.conclude.result import conclude, new_run_id
 from liftwise.definitions.catalog import define
 from liftwise.definitions.documents import Document
@@ -32,13 +32,18 @@ class _AbsentLearner:
 
 
 def load(runs: Runs, reference: str) -> StoredRun:
+    """Reads everything that is stored about a run. `reference` is its id, or its experiment's name."""
     run = runs.find(reference)
     result = runs.result(run.run)
-    return StoredRun(run, _plan(run, result, {}), runs.evidence(run.run), result)
+    return StoredRun(run, _stored_plan(run, result, {}), runs.evidence(run.run), result)
 
 
-def _plan(run: Run, result: Result, overrides: Mapping[str, Any], shared: Document | None = None) -> Plan:
-    """Sources and metrics keep their stored meaning. Only those that an override brings in come from `shared`."""
+def _stored_plan(run: Run, result: Result, overrides: Mapping[str, Any], shared: Document | None = None) -> Plan:
+    """Rebuilds a run's plan from its stored definition, with `overrides` applied.
+
+    Sources and metrics keep their stored meaning. Only those that an override brings in are taken from `shared`, the
+    project's present definitions.
+    """
     document = result.definition
     if document.get("learner", "auto") not in ("auto", "linear"):
         document = document | {"learner": _AbsentLearner(document["learner"])}
@@ -49,21 +54,22 @@ def _plan(run: Run, result: Result, overrides: Mapping[str, Any], shared: Docume
     return replace(plan, end_moved=run.end_moved or plan.dates.end != run.planned_end)
 
 
-def reanalyze(
-    parent: StoredRun, overrides: Mapping[str, Any], shared: Document, connect: Connect, templates: Path, *, fresh: bool
-) -> Readout:
+def reanalyze(session: Session, parent: StoredRun, overrides: Mapping[str, Any], *, fresh: bool) -> Readout:
+    """Analyses `parent` again with `overrides`: from its stored moments if they suffice, else from the warehouse."""
     if "as_of" in overrides:
         raise DefinitionError("A reanalysis keeps its run's as_of. For another, use 'liftwise run --as-of'.")
-    plan = _plan(parent.run, parent.result, overrides, shared)
+    plan = _stored_plan(parent.run, parent.result, overrides, session.catalog.shared)
     try:
         if fresh:
             raise NeedsQuery("a fresh query was asked for")
         evidence = Reuse(parent.plan, plan, parent.evidence).narrowed()
     except NeedsQuery as reason:
-        readout, queried = _query(plan, connect, templates, str(reason)), True
+        queried = True
+        readout = _query_again(session, plan, str(reason))
         note = f"The warehouse was queried again, since {reason}. Any rows that arrived late are included."
     else:
-        readout, queried = Readout(conclude(plan, evidence, new_run_id()), plan, evidence, connect, templates), False
+        queried = False
+        readout = Readout(conclude(plan, evidence, new_run_id()), plan, evidence, session.connect, session.templates)
         note = "Answered from the stored moments, without the warehouse."
         if missing := left_out(plan, evidence, parent.evidence):
             note += f" They do not hold {listing(missing)}: for that, add --fresh."
@@ -72,13 +78,14 @@ def reanalyze(
     return replace(readout, result=replace(readout.result, reanalysis=lineage))
 
 
-def _query(plan: Plan, connect: Connect, templates: Path, reason: str) -> Readout:
+def _query_again(session: Session, plan: Plan, reason: str) -> Readout:
+    """Analyses the plan in the warehouse. Errors include `reason`, which says why the stored run was not enough."""
     if isinstance(plan.experiment.learner, _AbsentLearner):
         raise DefinitionError(
             f"This needs new models, since {reason}, and the learner {plan.experiment.learner} is not stored. "
             "Pass it again as 'learner', or set learner=auto."
         )
     try:
-        return Readout.of(plan, connect, templates)
+        return session.analyse(plan)
     except DataError as error:
         raise DataError(f"This needs the warehouse, since {reason}. {error}") from None

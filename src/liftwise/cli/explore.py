@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from liftwise.cli.output import as_json_line, say, show, working
-from liftwise.cli.shell import AsJson, Root, command, open_project
+from liftwise.cli.output import as_json_line, say, show, show_progress
+from liftwise.cli.shell import AsJson, ProjectRoot, command, open_session
 
 if TYPE_CHECKING:
-    from liftwise.api.project import Project
+    from liftwise.api.session import Session
     from liftwise.driver_analysis.search import Question
 
-Columns = list[str] | None
+ColumnOptions = list[str] | None
 
 
 @command
@@ -23,37 +23,41 @@ def drivers(
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="When. It makes the rows a time series.")] = None,
     series: Annotated[str | None, typer.Option(metavar="COLUMN", help="Tells several time series apart.")] = None,
     lags: Annotated[int, typer.Option(min=1, help="How many steps back to look.")] = 1,
-    features: Annotated[Columns, typer.Option("--feature", metavar="COLUMN", help="A candidate. Default: all.")] = None,
-    exclude: Annotated[Columns, typer.Option(metavar="COLUMN", help="No candidate.")] = None,
+    features: Annotated[
+        ColumnOptions, typer.Option("--feature", metavar="COLUMN", help="A candidate. Default: all.")
+    ] = None,
+    exclude: Annotated[ColumnOptions, typer.Option(metavar="COLUMN", help="No candidate.")] = None,
     alpha: Annotated[float, typer.Option(help="The false discovery rate.")] = 0.05,
     seed: Annotated[int, typer.Option(min=0, help="Of the folds.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page. Default: in reports/site.")] = None,
     as_json: AsJson = False,
-    root: Root = Path(),
+    root: ProjectRoot = Path(),
 ) -> None:
     """Find which columns drive an outcome, in a table or over time."""
     from liftwise.driver_analysis.search import Question
 
     question = Question(outcome, time, series, lags, features, exclude or (), alpha, seed)
-    report_drivers(open_project(root), source, question, out, as_json)
+    report_drivers(open_session(root), source, question, out, as_json)
 
 
 def report_drivers(
-    project: "Project",
+    session: "Session",
     source: str,
     question: "Question",
     out: Path | None = None,
     as_json: bool = False,
     note: str = "",
 ) -> None:
+    """Runs a driver analysis, prints it, and writes its page to `out` or into the site. `note` heads its notes."""
     from liftwise.driver_analysis.sources import drivers_in
     from liftwise.reports.pages import drivers_page, write_whole
     from liftwise.reports.terminal import drivers_view
 
-    working(f"Looking for what drives {question.outcome}")
-    found = drivers_in(project.catalog, project.connect, source, question)
-    found = replace(found, notes=(note, *found.notes)) if note else found
+    show_progress(f"Looking for what drives {question.outcome}")
+    found = drivers_in(session.catalog, session.connect, source, question)
+    if note:
+        found = replace(found, notes=(note, *found.notes))
     show(as_json_line(found) if as_json else drivers_view(found))
     if out:
-        write_whole(out, drivers_page(found, project.pages.templates))
-    say(f"Wrote {out or project.publish_drivers(source, found)}")
+        write_whole(out, drivers_page(found, session.pages.templates))
+    say(f"Wrote {out or session.publish_drivers(source, found)}")

@@ -18,7 +18,7 @@ _progress: "Progress | None" = None
 
 @contextmanager
 def progress() -> Iterator[None]:
-    """A spinner, the present work and the time taken, on a terminal. In a pipe, nothing."""
+    """Shows a spinner, the present work and the time taken while the block runs. In a pipe it shows nothing."""
     global _progress
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield
@@ -37,13 +37,15 @@ def progress() -> Iterator[None]:
         _progress = None
 
 
-def working(label: str) -> None:
+def show_progress(label: str) -> None:
+    """Sets the text beside the spinner, such as "Analysing checkout"."""
     if _progress:
         _progress.update(_progress.task_ids[0], description=_printable(label), refresh=True)
 
 
 @contextmanager
-def _progress_aside() -> Iterator[None]:
+def _progress_paused() -> Iterator[None]:
+    """Hides the spinner while the block prints."""
     if _progress:
         _progress.stop()
     yield
@@ -52,8 +54,8 @@ def _progress_aside() -> Iterator[None]:
 
 
 def show(view: "RenderableType") -> None:
-    """Text is printed as it is."""
-    with _progress_aside():
+    """Prints a result on standard output. A string is printed exactly as it is."""
+    with _progress_paused():
         if isinstance(view, str):
             print(view, flush=True)
         else:
@@ -63,18 +65,21 @@ def show(view: "RenderableType") -> None:
 
 
 def as_json_line(record: Any) -> str:
-    def written(moment: date) -> str:
+    """Writes a dataclass or a dictionary as one line of JSON, with times in ISO 8601."""
+
+    def iso_text(moment: date) -> str:
         return moment.isoformat().replace("+00:00", "Z")
 
     fields = asdict(record) if is_dataclass(record) and not isinstance(record, type) else record
-    return json.dumps(fields, default=written, allow_nan=False)
+    return json.dumps(fields, default=iso_text, allow_nan=False)
 
 
 def say(message: str) -> None:
-    with _progress_aside():
+    """Prints a note on standard error, which keeps it out of piped results."""
+    with _progress_paused():
         print(_printable(message), file=sys.stderr)
 
 
 def _printable(text: str) -> str:
-    """Without the control characters that data may hold."""
+    """Replaces the control characters that data may hold with spaces."""
     return "".join(character if character.isprintable() or character == "\n" else " " for character in text)

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from liftwise.cli.output import as_json_line, show, working
+from liftwise.cli.output import as_json_line, show, show_progress
 from liftwise.cli.shell import (
     NOT_COMPUTED,
     AsJson,
     AsOf,
+    ExperimentName,
     Failures,
-    Name,
-    Root,
-    Settings,
+    ProjectRoot,
+    SetOptions,
     command,
     open_project,
     overrides,
@@ -22,20 +22,20 @@ from liftwise.cli.shell import (
 
 @command
 def power(
-    name: Name,
+    name: ExperimentName,
     wanted: Annotated[
         float, typer.Option("--power", min=0.5, max=0.999, help="The chance of detecting the mde.")
     ] = 0.8,
     as_of: AsOf = None,
-    settings: Settings = None,
+    settings: SetOptions = None,
     as_json: AsJson = False,
-    root: Root = Path(),
+    root: ProjectRoot = Path(),
 ) -> None:
     """Find the units and days that a test needs, from history."""
     from liftwise.reports.terminal import sizing_view
 
     failures = Failures()
-    working(f"Replaying history for {name}")
+    show_progress(f"Replaying history for {name}")
     sizings = open_project(root).power(name, **overrides(settings, as_of=as_of, power=wanted))
     for sizing in sizings:
         show(as_json_line(sizing) if as_json else sizing_view(sizing))
@@ -46,17 +46,17 @@ def power(
 
 @command
 def aa(
-    name: Name,
+    name: ExperimentName,
     runs: Annotated[int, typer.Option(min=10, max=100_000, help="How many random splits.")] = 1000,
     as_of: AsOf = None,
-    settings: Settings = None,
+    settings: SetOptions = None,
     as_json: AsJson = False,
-    root: Root = Path(),
+    root: ProjectRoot = Path(),
 ) -> None:
     """Measure the false-positive rate on random splits of history."""
     from liftwise.reports.terminal import replay_view
 
-    working(f"Replaying {name}")
+    show_progress(f"Replaying {name}")
     replay = open_project(root).aa(name, **overrides(settings, as_of=as_of, runs=runs))
     show(as_json_line(replay) if as_json else replay_view(replay))
     if replay.failed:

@@ -5,32 +5,32 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from liftwise.cli.output import say, show, working
-from liftwise.cli.shell import AsOf, Failures, Root, command, open_project
+from liftwise.cli.output import say, show, show_progress
+from liftwise.cli.shell import AsOf, Failures, ProjectRoot, command, open_session
 from liftwise.errors import DefinitionError
 
 if TYPE_CHECKING:
-    from liftwise.api.project import Project
+    from liftwise.api.session import Session
     from liftwise.results.digest import Digest
 
-Reports = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Files in reports/. Default: all.")]
+ReportNames = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Files in reports/. Default: all.")]
 
 
 @command
 def report(
-    names: Reports = None,
+    names: ReportNames = None,
     as_of: AsOf = None,
     send: Annotated[bool, typer.Option("--send", help="Also deliver the digest.")] = False,
-    root: Root = Path(),
+    root: ProjectRoot = Path(),
 ) -> None:
     """Build reports now: readouts, digests and the site's index."""
     failures = Failures()
-    report_all(open_project(root), names, as_of, failures, send=send)
+    report_all(open_session(root), names, as_of, failures, send=send)
     failures.exit()
 
 
 def report_all(
-    project: "Project",
+    session: "Session",
     names: list[str] | None,
     as_of: str | None,
     failures: Failures,
@@ -38,37 +38,39 @@ def report_all(
     send: bool = False,
     reuse: bool = False,
 ) -> None:
+    """Builds the named reports, or all. `send` delivers them; `reuse` keeps runs already stored for `as_of`."""
     from liftwise.schedule import build_report, send_now
 
-    for name in _chosen(project, names):
+    for name in _report_names(session, names):
         with failures.attempt(name):
-            working(f"Building {name}")
-            digest, page = build_report(project, name, as_of, reuse=reuse)
-            _announce(digest, page, failures)
-            say(f"Wrote {project.site / 'index.html'}")
-            _announce_deliveries(name, send_now(project, digest) if send else [], "", failures)
+            show_progress(f"Building {name}")
+            digest, page = build_report(session, name, as_of, reuse=reuse)
+            _announce_digest(digest, page, failures)
+            say(f"Wrote {session.site / 'index.html'}")
+            if send:
+                _announce_deliveries(name, send_now(session, digest), "", failures)
 
 
 @command
 def schedule(
-    names: Reports = None,
+    names: ReportNames = None,
     now: Annotated[str | None, typer.Option("--now", metavar="WHEN", help="Pretend that it is this time.")] = None,
-    root: Root = Path(),
+    root: ProjectRoot = Path(),
 ) -> None:
-    """Build and deliver the reports that are due, then exit.
+    """Build and deliver the reports that are due, retry_note exit.
 
     Call it often, from cron, Airflow or CI.
     """
     from liftwise.results.wording import instant
     from liftwise.schedule import take_turn
 
-    project, failures = open_project(root), Failures()
-    for name in _chosen(project, names):
+    session, failures = open_session(root), Failures()
+    for name in _report_names(session, names):
         with failures.attempt(name):
-            working(f"Checking {name}")
-            turn = take_turn(project, name, now)
+            show_progress(f"Checking {name}")
+            turn = take_turn(session, name, now)
             if turn.digest and turn.page:
-                _announce(turn.digest, turn.page, failures)
+                _announce_digest(turn.digest, turn.page, failures)
             elif turn.slot is None:
                 show(f"{name}: not scheduled, since it has no 'cron'.")
             elif turn.busy:
@@ -79,17 +81,19 @@ def schedule(
     failures.exit()
 
 
-def _chosen(project: "Project", names: list[str] | None) -> list[str]:
+def _report_names(session: "Session", names: list[str] | None) -> list[str]:
+    """The reports that were named, or else all of the project's. It is an error if there is none."""
     from liftwise.definitions.reports import report_files
 
-    if not (found := names or list(report_files(project.catalog))):
+    if not (found := names or list(report_files(session.catalog))):
         raise DefinitionError(
-            f"There is no report in {project.root / 'reports'}. Add weekly.yaml there, with: cron: 0 9 * * MON"
+            f"There is no report in {session.root / 'reports'}. Add weekly.yaml there, with: cron: 0 9 * * MON"
         )
     return found
 
 
-def _announce(digest: "Digest", page: Path, failures: Failures) -> None:
+def _announce_digest(digest: "Digest", page: Path, failures: Failures) -> None:
+    """Prints a digest's summary and its page, and notes each experiment's errors as failures."""
     show(f"{digest.report}: {digest.summary}.")
     for entry in digest.entries:
         for error in entry.errors:
@@ -97,9 +101,12 @@ def _announce(digest: "Digest", page: Path, failures: Failures) -> None:
     say(f"Wrote {page}")
 
 
-def _announce_deliveries(name: str, deliveries: list[tuple[str, str | None]], then: str, failures: Failures) -> None:
+def _announce_deliveries(
+    name: str, deliveries: list[tuple[str, str | None]], retry_note: str, failures: Failures
+) -> None:
+    """Prints the outcome of each (target, error) pair. `retry_note` follows each error."""
     for target, error in deliveries:
         if error:
-            failures.note(f"{name}: not delivered to {target}. {error}{then}")
+            failures.note(f"{name}: not delivered to {target}. {error}{retry_note}")
         else:
             show(f"{name}: delivered to {target}.")

@@ -17,8 +17,11 @@ from liftwise.errors import DefinitionError, explained
 
 if TYPE_CHECKING:
     from liftwise.api.project import Project
+    from liftwise.api.session import Session
 
-NOT_COMPUTED, WRONG_DEFINITION = 1, 2
+# Exit statuses.
+NOT_COMPUTED = 1
+WRONG_DEFINITION = 2
 
 app = typer.Typer(
     help="A/B and cohort analysis, from a YAML experiment to an HTML readout.",
@@ -30,18 +33,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Root = Annotated[Path, typer.Option("--project", metavar="DIR", help="The project's root.")]
-Name = Annotated[str, typer.Argument(metavar="NAME", help="An experiment's name, or its file.")]
-Names = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Or a file. Default: all.")]
+ProjectRoot = Annotated[Path, typer.Option("--project", metavar="DIR", help="The project's root.")]
+ExperimentName = Annotated[str, typer.Argument(metavar="NAME", help="An experiment's name, or its file.")]
+ExperimentNames = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Or a file. Default: all.")]
 AsOf = Annotated[str | None, typer.Option("--as-of", metavar="WHEN", help="Read nothing from then on. Default: now.")]
-Settings = Annotated[
+SetOptions = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; dotted keys reach inside.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
 def command(function: Callable[..., None]) -> None:
-    """Makes it a command that shows progress. The first line of its docstring goes in the list of commands."""
+    """Registers a function as a command that shows progress.
+
+    The command is named by the function's first word, so `show_run` becomes `liftwise show`. The first line of the
+    docstring goes in the list of commands.
+    """
 
     @wraps(function)
     def with_progress(**arguments: Any) -> None:
@@ -52,17 +59,32 @@ def command(function: Callable[..., None]) -> None:
     app.command(name, short_help=str(function.__doc__).partition("\n")[0])(with_progress)
 
 
+def open_session(root: Path) -> "Session":
+    """Starts the one session that serves a whole command."""
+    from liftwise.api.session import Session
+
+    return Session(_project_root(root))
+
+
 def open_project(root: Path) -> "Project":
-    """A command also works from within one of a project's three folders."""
+    """Opens the project for a command that is a single call to the Python API."""
     from liftwise.api.project import Project
 
-    if root == Path() and Path.cwd().name in ("experiments", "warehouse", "reports"):
-        own = [*root.glob("liftwise.y*ml"), *root.glob("experiments")]
-        root = Path("..") if not own and Path("../experiments").is_dir() else root
-    return Project(root)
+    return Project(_project_root(root))
+
+
+def _project_root(given: Path) -> Path:
+    """The folder given, or its parent if the command is run from within one of a project's three folders."""
+    if given != Path() or Path.cwd().name not in ("experiments", "warehouse", "reports"):
+        return given
+    is_project_itself = any(given.glob("liftwise.y*ml")) or (given / "experiments").exists()
+    if not is_project_itself and Path("../experiments").is_dir():
+        return Path("..")
+    return given
 
 
 def overrides(settings: list[str] | None, **options: Any) -> dict[str, Any]:
+    """Merges a command's options with its `--set KEY=VALUE` pairs, as keywords for the Python API."""
     from liftwise.definitions.catalog import parse_setting
 
     return options | dict(map(parse_setting, settings or []))
@@ -74,14 +96,16 @@ class Failures:
 
     status: int = 0
     message: str | None = None
-    """Of the latest attempt, if it failed."""
+    """The error message of the latest attempt, if it failed."""
 
     def note(self, message: str, status: int = NOT_COMPUTED) -> None:
+        """Prints an error, and raises the exit status to at least `status`."""
         say(f"error: {message}")
         self.status = max(self.status, status)
 
     @contextmanager
     def attempt(self, subject: str = "") -> Iterator[None]:
+        """Notes any error in the block as a failure of `subject`, and carries on after the block."""
         self.message = None
         try:
             yield
@@ -95,6 +119,7 @@ class Failures:
             self.note(f"{subject}: {self.message}" if subject else self.message, status)
 
     def exit(self) -> None:
+        """Ends the process with the worst status noted."""
         raise SystemExit(self.status)
 
 
@@ -107,6 +132,7 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
+    """Runs the command line, and turns any error into a message and an exit status."""
     # LightGBM's idle threads spin by default, which makes it many times slower on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # Imports make many objects and no garbage. By default they are searched over and over, and again on leaving.

@@ -8,15 +8,15 @@ import typer
 
 from liftwise.cli.analyse import run_all
 from liftwise.cli.explore import report_drivers
-from liftwise.cli.output import say, working
+from liftwise.cli.output import say, show_progress
 from liftwise.cli.reporting import report_all
-from liftwise.cli.shell import Root, command, open_project
+from liftwise.cli.shell import ProjectRoot, command, open_session
 
-Folder = Annotated[Path | None, typer.Argument(metavar="DIR", help="Where. It is made if need be.")]
+NewFolder = Annotated[Path | None, typer.Argument(metavar="DIR", help="Where. It is made if need be.")]
 
 
 @command
-def demo(folder: Folder = None, root: Root = Path()) -> None:
+def demo(folder: NewFolder = None, root: ProjectRoot = Path()) -> None:
     """Write a simulated shop with known effects, and analyse it.
 
     Without DIR it goes here if this folder is empty, and else into ./liftwise-demo.
@@ -25,21 +25,21 @@ def demo(folder: Folder = None, root: Root = Path()) -> None:
     from liftwise.demo.questions import DRIVER_QUESTIONS
 
     target = root / folder if folder else demo_folder(root)
-    working("Simulating the shop")
+    show_progress("Simulating the shop")
     write_demo(target)
     say(f"The demo shop is in {target.resolve()}. Its data is simulated; each page states the true effect.")
-    project, now = open_project(target), datetime.now(UTC).isoformat(timespec="seconds")
-    failures = run_all(project, [], [], {"as_of": now}, as_json=False)
-    report_all(project, None, now, failures, reuse=True)
+    session, now = open_session(target), datetime.now(UTC).isoformat(timespec="seconds")
+    failures = run_all(session, [], [], {"as_of": now}, as_json=False)
+    report_all(session, None, now, failures, reuse=True)
     for source, (question, truth) in DRIVER_QUESTIONS.items():
         with failures.attempt(source):
-            report_drivers(project, source, question, note=truth)
-    say(f"Open {project.site / 'index.html'}")
+            report_drivers(session, source, question, note=truth)
+    say(f"Open {session.site / 'index.html'}")
     failures.exit()
 
 
 @command
-def init(folder: Folder = None, root: Root = Path()) -> None:
+def init(folder: NewFolder = None, root: ProjectRoot = Path()) -> None:
     """Start an empty project, with schemas for editors.
 
     No definition is overwritten.

@@ -15,7 +15,7 @@ from liftwise.results.drivers import Drivers
 from liftwise.results.history import Run
 from liftwise.results.result import Result
 
-_ABANDONED = 3600
+_ABANDONED_AFTER = 3600
 """Seconds after which a half-written file is taken to be a dead process's."""
 
 
@@ -68,10 +68,10 @@ class Site:
             pages.append((f"drivers/{path.name}", unescape(title[1]) if title else path.stem))
         return pages
 
-    def sweep(self) -> None:
+    def remove_abandoned_files(self) -> None:
         for path in self.folder.rglob(".*.partial"):
             with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > _ABANDONED:
+                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
                     path.unlink()
 
     def _write(self, page: str, template: str, **context: object) -> Path:

@@ -21,6 +21,8 @@ _URGENT = ("broken", "breached", "ready", "overdue")
 
 @dataclass(frozen=True)
 class Entry:
+    """What a digest says about one experiment. `group` is a key of `GROUPS`."""
+
     experiment: str
     title: str
     group: str
@@ -35,7 +37,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Edition:
-    """Names one digest."""
+    """The key of one stored digest: its report, its moment, and whether the scheduler built it."""
 
     report: str
     as_of: datetime
@@ -44,6 +46,8 @@ class Edition:
 
 @dataclass(frozen=True)
 class Digest:
+    """One report at one moment, with an entry for each experiment that it covers."""
+
     report: str
     title: str
     as_of: datetime
@@ -53,19 +57,23 @@ class Digest:
 
     @property
     def groups(self) -> dict[str, list[Entry]]:
-        """Those that are not empty, in order."""
-        return {group: found for group in GROUPS if (found := [each for each in self.entries if each.group == group])}
+        """The entries by group, in the order of `GROUPS`. Empty groups are left out."""
+        by_group = {group: [entry for entry in self.entries if entry.group == group] for group in GROUPS}
+        return {group: entries for group, entries in by_group.items() if entries}
 
     @property
     def local_time(self) -> datetime:
+        """`as_of` in the report's time zone."""
         return self.as_of.astimezone(ZoneInfo(self.timezone))
 
     @property
     def summary(self) -> str:
+        """Counts the groups that need action, as in "1 broken, 2 ready to decide"; if none does, all groups."""
         counts = {group: f"{len(entries)} {GROUPS[group].lower()}" for group, entries in self.groups.items()}
         urgent = [counts[group] for group in _URGENT if group in counts]
         return ", ".join(urgent or counts.values()) or "no experiments"
 
     @property
     def subject(self) -> str:
+        """The subject of the mail, and the title of the page."""
         return f"{self.title}, {wording.day(self.local_time)}: {self.summary}"

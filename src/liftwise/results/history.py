@@ -29,25 +29,31 @@ class Run:
 
 @dataclass(frozen=True)
 class Change:
-    """Of one dotted key. None is the key's default."""
+    """One key whose value differs between two runs, such as `metrics.revenue.cap`. None means that it is not set."""
 
     key: str
     before: Any
     after: Any
 
     def __str__(self) -> str:
-        return f"{self.key}: {_shown(self.before)} → {_shown(self.after)}"
+        return f"{self.key}: {_value_text(self.before)} → {_value_text(self.after)}"
 
 
-def _shown(value: Any) -> str:
-    return "(not set)" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _value_text(value: Any) -> str:
+    """Shows a key's value: text as it is, and anything else as JSON."""
+    if value is None:
+        return "(not set)"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def changes_between(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> tuple[Change, ...]:
+    """Lists the keys at which two nested dictionaries differ. `prefix` is the dotted path that leads to them."""
     found: list[Change] = []
     for key in before | after:
         old, new = before.get(key), after.get(key)
-        if isinstance(old, dict | None) and isinstance(new, dict | None) and (not prefix or (old and new)):
+        # Below the top level, a mapping that was added or removed whole counts as one change.
+        compare_parts = not prefix or (old and new)
+        if isinstance(old, dict | None) and isinstance(new, dict | None) and compare_parts:
             found += changes_between(old or {}, new or {}, f"{prefix}{key}.")
         elif old != new:
             found.append(Change(prefix + key, old, new))
@@ -56,6 +62,8 @@ def changes_between(before: dict[str, Any], after: dict[str, Any], prefix: str =
 
 @dataclass(frozen=True)
 class Reanalysis:
+    """Where a reanalysis came from: its parent run's id, and what was changed."""
+
     parent: str
     changes: tuple[Change, ...]
     queried: bool
@@ -66,7 +74,7 @@ class Reanalysis:
 
 @dataclass(frozen=True)
 class Move:
-    """Of one headline effect."""
+    """One headline effect in two runs, as a number and in words. A run that lacks the estimate has None."""
 
     metric: str
     variant: str
@@ -78,6 +86,8 @@ class Move:
 
 @dataclass(frozen=True)
 class RunDiff:
+    """How two runs differ in their definition, their data and their estimates."""
+
     before: Run
     after: Run
     definition: tuple[Change, ...]

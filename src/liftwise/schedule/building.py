@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from liftwise.api.project import Project
+from liftwise.api.project import Project, session_of
 from liftwise.api.publishing import publish_experiments, publish_index
+from liftwise.api.session import Session
 from liftwise.conclude.result import VERSION
 from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.documents import Document, read_document
@@ -24,16 +25,24 @@ from liftwise.store.digests import Digests
 WEEK, DAY = timedelta(days=7), timedelta(days=1)
 
 
-def build_report(project: Project, name: str, as_of: When = None, *, reuse: bool = False) -> tuple[Digest, Path]:
-    """By hand: it uses up no slot and sends nothing. With `reuse`, runs already stored for `as_of` are kept."""
-    report = read_report(project.catalog, name)
-    build = Build(project, name, report, resolve_as_of(as_of, ZoneInfo(report.timezone)), scheduled=False, reuse=reuse)
-    return build.finish(owed=[])
+def build_report(
+    project: Project | Session, name: str, as_of: When = None, *, reuse: bool = False
+) -> tuple[Digest, Path]:
+    """Builds a report by hand, and returns its digest and page. It uses up no scheduled slot and sends nothing.
+
+    With `reuse`, runs already stored for `as_of` are kept. Example: `digest, page = build_report(project, "weekly")`
+    """
+    session = session_of(project)
+    report = read_report(session.catalog, name)
+    moment = resolve_as_of(as_of, ZoneInfo(report.timezone))
+    return ReportBuild(session, name, report, moment, scheduled=False, reuse=reuse).finish(owed=[])
 
 
 @dataclass(frozen=True)
-class Build:
-    project: Project
+class ReportBuild:
+    """One report being built as of one moment: for a scheduled slot, or by hand."""
+
+    session: Session
     name: str
     report: Report
     as_of: datetime
@@ -41,10 +50,13 @@ class Build:
     reuse: bool
 
     def finish(self, owed: list[str]) -> tuple[Digest, Path]:
-        """The digest is stored only once its pages are written: that marks the slot as built."""
-        database, site = self.project.database, self.project.pages
-        _ = self._previous  # A store that cannot be used stops the report before any query.
-        names = self.report.experiments or self.project.catalog.experiments
+        """Analyses the experiments, writes the pages, and stores the digest as `owed` to those delivery targets.
+
+        The digest is stored last, because that marks the slot as built.
+        """
+        database, site = self.session.database, self.session.pages
+        _ = self._previous_digest  # A store that cannot be used stops the report before any query.
+        names = self.report.experiments or self.session.catalog.experiments
         entries = tuple(entry for name in names if (entry := self._entry(name)))
         title, zone = self.report.title or self.name, self.report.timezone
         digest = Digest(self.name, title, self.as_of, zone, self.scheduled, entries)
@@ -56,85 +68,101 @@ class Build:
         return digest, page
 
     @cached_property
-    def _previous(self) -> Digest | None:
-        """For a slot, the slot built before it. By hand, the digest of about a week ago."""
-        digests = Digests(self.project.database)
-        for each in digests.editions(self.name):
-            if (
-                (each.scheduled and each.as_of < self.as_of)
-                if self.scheduled
-                else each.as_of <= self.as_of - WEEK + DAY
-            ):
-                return digests.load(each)
+    def _previous_digest(self) -> Digest | None:
+        """The digest to compare with: for a slot, the slot built before it; by hand, one of about a week ago."""
+        digests = Digests(self.session.database)
+        for edition in digests.editions(self.name):
+            if self.scheduled:
+                is_previous = edition.scheduled and edition.as_of < self.as_of
+            else:
+                is_previous = edition.as_of <= self.as_of - WEEK + DAY
+            if is_previous:
+                return digests.load(edition)
         return None
 
     def _entry(self, name: str) -> Entry | None:
-        """None for an experiment that the report does not cover. Whatever one experiment does, the rest go on."""
+        """An experiment's entry, or None if the report does not cover it. Only a failure of the store is raised."""
         plan = None
         try:
-            plan = self.project.plan(name, self.as_of)
-            return self._analysed(plan) if self._covers(plan.definition(), plan.status) else None
+            plan = self.session.plan(name, self.as_of)
+            return self._analysed_entry(plan) if self._covers(plan.definition(), plan.status) else None
         except StoreError:
             raise
         except Exception as error:
-            keys = plan.definition() if plan else self._written(name)
-            if not (plan or keys is None or self._covers(keys, None)):
+            keys = plan.definition() if plan else self._unvalidated_keys(name)
+            if keys is None:
+                return broken_entry(name, explained(error))
+            if plan is None and not self._covers(keys, None):
                 return None
-            title, owner = (str(value) if (value := (keys or {}).get(key)) else None for key in ("title", "owner"))
+            title = str(keys["title"]) if keys.get("title") else None
+            owner = str(keys["owner"]) if keys.get("owner") else None
             return broken_entry(name, explained(error), title, owner)
 
-    def _written(self, name: str) -> Document | None:
+    def _unvalidated_keys(self, name: str) -> Document | None:
         """The keys of an experiment that is not valid; None if its file cannot even be read."""
         with suppress(DefinitionError):
-            catalog = self.project.catalog
+            catalog = self.session.catalog
             return catalog.settings.defaults | read_document(catalog.path_of(name), catalog.root)
         return None
 
     def _covers(self, keys: Document, status: str | None) -> bool:
-        report, tags = self.report, keys.get("tags")
-        filters = (
-            (report.tags, tags if isinstance(tags, list) else [tags]),
-            (report.owners, [keys.get("owner")]),
-            (report.status if status else (), [status]),
-        )
-        return all(not wanted or any(value in wanted for value in values) for wanted, values in filters)
+        """Whether an experiment passes the report's filters on tags, owner and (where it is known) status."""
+        report, written_tags = self.report, keys.get("tags")
+        tags = written_tags if isinstance(written_tags, list) else [written_tags]
+        if report.tags and not any(tag in report.tags for tag in tags):
+            return False
+        if report.owners and keys.get("owner") not in report.owners:
+            return False
+        return not (status and report.status) or status in report.status
 
-    def _analysed(self, plan: Plan) -> Entry:
+    def _analysed_entry(self, plan: Plan) -> Entry:
+        """Analyses an experiment that has started, and describes it beside what the previous digest said."""
         if plan.status == "planned":
             return planned_entry(plan)
-        runs = self.project.runs
+        runs = self.session.runs
         history = [run for run in runs.history(plan.name) if run.official]
         try:
-            result = self._stored(plan, history) or self._run(plan)
+            result = self._reusable_result(plan, history) or self._run_and_store(plan)
         except NoUnits:
             # On the morning of a launch, nobody has entered yet.
             if plan.dates.start and plan.dates.horizon(plan.assignment.lag) < plan.dates.start + DAY:
                 return planned_entry(plan)
             raise
-        previous = self._previous
+        previous = self._previous_digest
         since = previous.as_of if previous else self.as_of - WEEK
-        was = next((each for each in previous.entries if each.experiment == plan.name), None) if previous else None
-        older = max((run for run in history if run.as_of <= since), key=lambda run: run.as_of, default=None)
-        earlier = (was and was.run) or (older and older.run)
-        seen, zone = runs.result(earlier) if earlier else None, ZoneInfo(self.report.timezone)
-        return entry_of(plan, result, seen, since, was.group if was else None, zone)
+        previous_entries = previous.entries if previous else ()
+        previous_entry = next((entry for entry in previous_entries if entry.experiment == plan.name), None)
+        older_runs = [run for run in history if run.as_of <= since]
+        earlier = None
+        if previous_entry and previous_entry.run:
+            earlier = runs.result(previous_entry.run)
+        elif older_runs:
+            earlier = runs.result(max(older_runs, key=lambda run: run.as_of).run)
+        previous_group = previous_entry.group if previous_entry else None
+        return entry_of(plan, result, earlier, since, previous_group, ZoneInfo(self.report.timezone))
 
-    def _run(self, plan: Plan) -> Result:
-        readout = self.project.execute(plan)
+    def _run_and_store(self, plan: Plan) -> Result:
+        """Analyses the plan. If the run cannot be stored, its page is still written and the report stops."""
+        readout = self.session.execute(plan)
         if readout.store_error:
             with suppress(OSError):  # A full disk must stop the slot, not pass for a broken experiment.
-                self.project.publish(readout)
+                self.session.publish(readout)
             raise StoreError(readout.store_error)
         return readout.result
 
-    def _stored(self, plan: Plan, history: list[Run]) -> Result | None:
-        """A run that already answers: one of this very moment, or one that had read all that a decision allows."""
+    def _reusable_result(self, plan: Plan, history: list[Run]) -> Result | None:
+        """Finds a stored run of the same definition that makes a new one needless.
+
+        That is a run as of this very moment, or for a decided experiment one that read all the data up to the decision.
+        A rehearsal, which was run before its own `as_of`, does not count once that time has come.
+        """
         decided, lag = plan.dates.decided, max(source.lag for source in plan.experiment.sources.values())
         for run in history:
             is_rehearsal = run.created_at < run.as_of <= datetime.now(UTC)
             is_same = self.reuse and run.as_of == self.as_of and run.version == VERSION
-            if not is_rehearsal and (is_same or (decided and decided + lag <= run.as_of <= self.as_of)):
-                result = self.project.runs.result(run.run)
+            is_complete = decided is not None and decided + lag <= run.as_of <= self.as_of
+            if not is_rehearsal and (is_same or is_complete):
+                result = self.session.runs.result(run.run)
                 if result.definition == plan.definition() and not result.errors:
                     return result
         return None

@@ -25,21 +25,23 @@ TIMEOUT = 30
 _PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
-Target = Callable[[Digest, Links], None]
+Sender = Callable[[Digest, Links], None]
+"""A function that delivers a digest to one recipient, or raises Undelivered."""
 
 
-def targets_of(deliver: Deliver) -> dict[str, Target]:
-    """By a name that stays the same from call to call and gives no URL away. Each recipient is a target."""
-    targets: dict[str, Target] = {}
+def targets_of(deliver: Deliver) -> dict[str, Sender]:
+    """Maps each recipient's name, such as "slack 1a2b3c4d", to its sender. Names are stable and reveal no URL."""
+    targets: dict[str, Sender] = {}
     if email := deliver.email:
-        targets |= {f"email {address}": partial(_mail, email, address) for address in email.to}
+        targets |= {f"email {address}": partial(_send_mail, email, address) for address in email.to}
     for kind, urls, message in (("slack", deliver.slack, slack_message), ("webhook", deliver.webhook, webhook_message)):
-        targets |= {f"{kind} {sha256(url.encode()).hexdigest()[:8]}": partial(_post, url, message) for url in urls}
+        targets |= {f"{kind} {sha256(url.encode()).hexdigest()[:8]}": partial(_post_json, url, message) for url in urls}
     return targets
 
 
-def _address(written: str, schemes: tuple[str, ...]) -> SplitResult:
-    text = expand_environment(written).strip()
+def _parse_url(url_template: str, schemes: tuple[str, ...]) -> SplitResult:
+    """Fills in a URL's environment variables, and checks that it has a host and one of `schemes`."""
+    text = expand_environment(url_template).strip()
     with suppress(ValueError):
         url = urlsplit(text)
         if url.scheme in schemes and url.hostname and url.port != 0:
@@ -48,7 +50,8 @@ def _address(written: str, schemes: tuple[str, ...]) -> SplitResult:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _as_undelivered() -> Iterator[None]:
+    """Turns the block's network errors into Undelivered, with a message that quotes neither URL nor reply."""
     try:
         yield
     except HTTPError as error:
@@ -67,14 +70,15 @@ def _translated() -> Iterator[None]:
         raise Undelivered(f"The connection failed ({words or type(cause).__name__}). Check the URL.") from None
 
 
-def _mail(email: Email, recipient: str, digest: Digest, links: Links) -> None:
-    url, message = _address(email.smtp, tuple(_PORTS)), mail_message(digest, links, email.sender, email.to)
-    host, port, trust = str(url.hostname), url.port or _PORTS[url.scheme], ssl.create_default_context()
-    connect = partial(smtplib.SMTP_SSL, context=trust) if url.scheme == "smtps" else smtplib.SMTP
-    with _translated(), closing(connect(host, port, timeout=TIMEOUT)) as server:
+def _send_mail(email: Email, recipient: str, digest: Digest, links: Links) -> None:
+    """Mails the digest to one recipient. With smtp://, a server on another machine must offer encryption."""
+    url, message = _parse_url(email.smtp, tuple(_PORTS)), mail_message(digest, links, email.sender, email.to)
+    host, port, tls_context = str(url.hostname), url.port or _PORTS[url.scheme], ssl.create_default_context()
+    connect = partial(smtplib.SMTP_SSL, context=tls_context) if url.scheme == "smtps" else smtplib.SMTP
+    with _as_undelivered(), closing(connect(host, port, timeout=TIMEOUT)) as server:
         server.ehlo_or_helo_if_needed()
         if url.scheme == "smtp" and server.has_extn("starttls"):
-            server.starttls(context=trust)
+            server.starttls(context=tls_context)
         elif url.scheme == "smtp" and host not in _LOOPBACK:
             raise Undelivered("The server offers no encryption. If that is as it should be, use smtp+plain://.")
         if url.username:
@@ -91,12 +95,13 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-def _post(written: str, message: Callable[[Digest, Links], object], digest: Digest, links: Links) -> None:
-    url, body = _address(written, ("https", "http")), json.dumps(message(digest, links)).encode()
+def _post_json(url_template: str, message: Callable[[Digest, Links], object], digest: Digest, links: Links) -> None:
+    """Posts the digest as the JSON that `message` makes. A login in the URL is sent as basic authentication."""
+    url, body = _parse_url(url_template, ("https", "http")), json.dumps(message(digest, links)).encode()
     headers = {"Content-Type": "application/json", "User-Agent": "liftwise", "Idempotency-Key": digest_id(digest)}
     login, _, host = url.netloc.rpartition("@")
     if login:
         headers["Authorization"] = f"Basic {b64encode(unquote(login).encode()).decode()}"
-    with _translated():
+    with _as_undelivered():
         request = Request(url._replace(netloc=host).geturl(), body, headers)
         build_opener(_NoRedirects).open(request, timeout=TIMEOUT).close()

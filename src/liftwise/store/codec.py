@@ -1,6 +1,6 @@
 """Frozen records as JSON, and back without loss.
 
-A field that a later release adds must have a default, which is what the runs stored before it get.
+A field that a later release adds must have a default, which is description the runs stored before it get.
 """
 
 import json
@@ -17,21 +17,23 @@ Record = TypeVar("Record")
 
 @cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """Pydantic's converter for a record type. It is slow to build, so it is kept."""
     return TypeAdapter(kind)
 
 
 def encode(record: object) -> str:
-    """Strict JSON: infinite degrees of freedom are the text "Infinity", and NumPy's scalars are plain ones."""
+    """Writes a record as strict JSON. An infinity becomes the text "Infinity", and NumPy's scalars plain numbers."""
     kind: Any = type(record)
     plain = _adapter(kind).dump_python(record, warnings=False)
     return to_json(plain, inf_nan_mode="strings", fallback=lambda scalar: scalar.item()).decode()
 
 
-def decode(kind: type[Record], text: str, what: str) -> Record:
+def decode(kind: type[Record], text: str, description: str) -> Record:
+    """Reads a record of type `kind` from JSON. `description`, such as "Run 1a2b", names it in an error."""
     try:
         record: Record = _adapter(kind).validate_python(json.loads(text))  # type: ignore[arg-type]
     except ValueError:
         raise StoreError(
-            f"{what} cannot be read: it is damaged, or from a newer release. Upgrade liftwise, or run it again."
+            f"{description} cannot be read: it is damaged, or from a newer release. Upgrade liftwise, or run it again."
         ) from None
     return record

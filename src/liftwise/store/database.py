@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,20 +15,25 @@ from liftwise.errors import StoreError
 MIGRATIONS = Path(__file__).parent / "migrations"
 REVISIONS = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 """Read from the files' names, so that an up-to-date store is opened without importing Alembic."""
-PATIENCE = 60
+WRITE_TIMEOUT = 60
 """Seconds to wait for another writer."""
+_MIGRATION_LOCK = Lock()
+"""Alembic keeps the running migration in module-level variables, so a process may migrate only one store at a time."""
 
 
 class Database:
-    """It holds no connection between calls, so it can be shared by threads and outlive a server's restart."""
+    """The store's SQLite file or PostgreSQL database.
+
+    It holds no connection between calls, so it can be shared by threads and outlive a server's restart.
+    """
 
     def __init__(self, address: str, root: Path) -> None:
-        url = _parsed(address)
+        url = _parse_address(address)
         self.file = root / Path(str(url.database)).expanduser() if url.get_backend_name() == "sqlite" else None
         self._name = str(self.file or f"{url.database} on {url.host or 'this machine'}")
         self._is_current = False
         if self.file:
-            self._engine = _sqlite(self.file, PATIENCE)
+            self._engine = _sqlite_engine(self.file, WRITE_TIMEOUT)
             return
         try:
             self._engine = sa.create_engine(
@@ -37,8 +43,8 @@ class Database:
             raise StoreError("The store's driver is not installed. Run: pip install 'liftwise[postgres]'.") from None
 
     def read(self, query: sa.Executable) -> list[Any]:
-        """A SQLite store that does not exist yet is empty, and is not made."""
-        with self._translated():
+        """Returns a query's rows. A SQLite store that does not exist yet has none, and is not created."""
+        with self._as_store_error():
             if self.file and not self.file.exists():
                 return []
             self._upgrade()
@@ -47,32 +53,36 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """One transaction: all of it is stored, or none."""
-        with self._translated():
+        """Opens a transaction on an up-to-date store: all of the block's writes are kept, or none."""
+        with self._as_store_error():
             self._upgrade()
             with self._transaction() as connection:
                 yield connection
 
     @contextmanager
     def migrating(self) -> Iterator[sa.Connection]:
-        """A transaction in which no other process changes the schema."""
-        with self._translated(), self._transaction() as connection:
+        """Opens a transaction during which no other process can change the schema."""
+        with self._as_store_error(), self._transaction() as connection:
             if not self.file:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(connection, "schema"))))
-            self._revision(connection)
+            self._known_revision(connection)
             yield connection
 
     @contextmanager
     def lock(self, name: str) -> Iterator[bool]:
-        """Whether this process now holds the lock. It ends with the process, however that dies."""
-        with self._translated():
+        """Tries to take a named lock without waiting, and yields whether it did.
+
+        The lock is freed when the block ends or the process dies. Example: `with database.lock("report weekly") as
+        held`
+        """
+        with self._as_store_error():
             if self.file:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
-            engine = _sqlite(Path(f"{self.file}.{_hashed(name):x}.lock"), 0) if self.file else self._engine
+            engine = _sqlite_engine(Path(f"{self.file}.{_hash_of(name):x}.lock"), 0) if self.file else self._engine
             connection = engine.connect()
         try:
-            with self._translated():
-                held = _lock_file(connection) if self.file else _lock_session(connection, name)
+            with self._as_store_error():
+                held = _try_file_lock(connection) if self.file else _try_advisory_lock(connection, name)
             yield held
         finally:
             with suppress(sa.exc.DBAPIError):
@@ -82,6 +92,7 @@ class Database:
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
+        """Opens a transaction for writing, whatever the schema's version."""
         if self.file:
             self.file.parent.mkdir(parents=True, exist_ok=True)
         with self._engine.begin() as connection:
@@ -90,22 +101,25 @@ class Database:
             yield connection
 
     def _upgrade(self) -> None:
+        """Creates the store's tables, or migrates them to the latest revision, on first use."""
         if self._is_current:
             return
         if self.file:
             self.file.parent.mkdir(parents=True, exist_ok=True)
         with self._engine.connect() as connection:
-            revision = self._revision(connection)
+            revision = self._known_revision(connection)
         if revision != REVISIONS[-1]:
-            from alembic import command
-            from alembic.config import Config
+            with _MIGRATION_LOCK:
+                from alembic import command
+                from alembic.config import Config
 
-            config = Config(attributes={"database": self})
-            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(config, "head")
+                config = Config(attributes={"database": self})
+                config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+                command.upgrade(config, "head")
         self._is_current = True
 
-    def _revision(self, connection: sa.Connection) -> str | None:
+    def _known_revision(self, connection: sa.Connection) -> str | None:
+        """Reads the store's schema revision: None for an empty store, and an error for one that is unknown."""
         if not sa.inspect(connection).has_table("alembic_version"):
             return None
         revision: str | None = connection.scalar(sa.text("select version_num from alembic_version"))
@@ -118,8 +132,8 @@ class Database:
         return revision
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
-        """In the driver's words alone: SQLAlchemy's would quote the statement and its values."""
+    def _as_store_error(self) -> Iterator[None]:
+        """Turns the block's errors into StoreError. It quotes the driver, since SQLAlchemy would add the values."""
         try:
             yield
         except (sa.exc.DBAPIError, OSError) as error:
@@ -130,8 +144,8 @@ class Database:
             ) from None
 
 
-def _parsed(address: str) -> sa.URL:
-    """The address may hold a password, so no message repeats it."""
+def _parse_address(address: str) -> sa.URL:
+    """Parses the `store` setting. It may hold a password, so no message repeats it."""
     with suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(re.sub("^postgres://", "postgresql://", address))
         if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
@@ -144,22 +158,24 @@ def _parsed(address: str) -> sa.URL:
     )
 
 
-def _sqlite(file: Path, timeout: float) -> sa.Engine:
-    """The driver begins no transaction of its own, since it would leave changes of schema outside."""
+def _sqlite_engine(file: Path, timeout: float) -> sa.Engine:
+    """Makes an engine whose driver begins no transaction itself, since it would leave schema changes outside it."""
     url = sa.URL.create("sqlite", database=str(file))
     return sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": timeout, "isolation_level": None})
 
 
-def _hashed(name: str) -> int:
+def _hash_of(name: str) -> int:
+    """Hashes a lock's name to a number that fits a signed 64-bit integer."""
     return int.from_bytes(sha256(name.encode()).digest()[:7])
 
 
 def _lock_key(connection: sa.Connection, name: str) -> Any:
-    return sa.literal(_hashed(f"liftwise {connection.dialect.default_schema_name} {name}"), sa.BigInteger)
+    """The key of a PostgreSQL advisory lock. It includes the schema, so that stores in one database do not collide."""
+    return sa.literal(_hash_of(f"liftwise {connection.dialect.default_schema_name} {name}"), sa.BigInteger)
 
 
-def _lock_file(connection: sa.Connection) -> bool:
-    """SQLite's own lock, on an empty file beside the store: it works on every system."""
+def _try_file_lock(connection: sa.Connection) -> bool:
+    """Tries to take SQLite's write lock on an empty file beside the store, which works on every system."""
     try:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
     except sa.exc.OperationalError as error:
@@ -169,6 +185,7 @@ def _lock_file(connection: sa.Connection) -> bool:
     return True
 
 
-def _lock_session(connection: sa.Connection, name: str) -> bool:
+def _try_advisory_lock(connection: sa.Connection, name: str) -> bool:
+    """Tries to take a PostgreSQL advisory lock that lasts as long as the connection."""
     connection.execution_options(isolation_level="AUTOCOMMIT")
     return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_lock_key(connection, name)))))

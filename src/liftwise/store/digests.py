@@ -11,13 +11,13 @@ from liftwise.store.schema import deliveries, digests
 
 
 class Digests:
-    """Call what writes only while holding the report's lock."""
+    """Reads and writes the store's digests. Hold the report's lock while calling `save` or `note`."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def save(self, digest: Digest, targets: list[str]) -> None:
-        """With it go the deliveries that are now owed, so that no crash can forget them."""
+        """Stores a digest and, in the same transaction so that no crash can forget them, the deliveries owed."""
         now, slot = datetime.now(UTC), {"report": digest.report, "as_of": digest.as_of}
         key = slot | {"scheduled": digest.scheduled}
         with self.database.writing() as connection:
@@ -29,22 +29,28 @@ class Digests:
                 connection.execute(deliveries.insert(), slot | {"target": target, "tried_at": now, "error": "not sent"})
 
     def editions(self, report: str | None = None) -> list[Edition]:
-        """The latest first. One that was built ahead of its time is a rehearsal, and lapses when that time comes."""
+        """Lists the stored digests of one report or of all, the latest first.
+
+        A digest that was built before its own `as_of` is a rehearsal, and is left out once that time has come.
+        """
         query = sa.select(digests.c.report, digests.c.as_of, digests.c.scheduled)
         query = query.where((digests.c.created_at >= digests.c.as_of) | (digests.c.as_of > datetime.now(UTC)))
-        query = query if report is None else query.filter_by(report=report)
+        if report is not None:
+            query = query.filter_by(report=report)
         return [Edition(*row) for row in self.database.read(query.order_by(digests.c.as_of.desc(), "scheduled"))]
 
     def load(self, edition: Edition) -> Digest:
+        """Reads the digest that an edition names."""
         ((text,),) = self.database.read(sa.select(digests.c.digest).filter_by(**vars(edition)))
         return decode(Digest, text, f"The digest of '{edition.report}' for {edition.as_of:%Y-%m-%d}")
 
     def delivered(self, edition: Edition) -> dict[str, bool]:
-        """By each target that it was owed to."""
+        """Maps each target to which the edition was owed to whether it has been delivered there."""
         query = sa.select(deliveries).filter_by(report=edition.report, as_of=edition.as_of)
         return {row.target: row.error is None for row in self.database.read(query)}
 
     def note(self, edition: Edition, target: str, error: str | None) -> None:
+        """Records the latest attempt to deliver an edition to a target. An `error` of None means that it arrived."""
         key = {"report": edition.report, "as_of": edition.as_of, "target": target}
         with self.database.writing() as connection:
             connection.execute(deliveries.delete().filter_by(**key))

@@ -20,10 +20,13 @@ SHORTEST_ID = 4
 
 
 class Runs:
+    """Reads and writes the store's runs. Example: `Runs(database).history("checkout")`"""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def save(self, result: Result, evidence: Evidence, planned_end: datetime | None, end_moved: bool) -> None:
+        """Stores a run, and one row for each of its effects so that they can be queried in SQL."""
         reanalysis = result.reanalysis
         row = {
             "run": result.run,
@@ -56,20 +59,20 @@ class Runs:
                 connection.execute(effects.insert(), rows)
 
     def history(self, experiment: str) -> list[Run]:
-        """The latest stored first."""
-        return self._listed(runs.c.experiment == experiment)
+        """Lists an experiment's runs and reanalyses, the last stored first."""
+        return self._select_runs(runs.c.experiment == experiment)
 
     def latest(self) -> list[Run]:
-        """Each experiment's official run that was stored last."""
+        """Lists, for each experiment, the official run that was stored last."""
         numbers = sa.select(sa.func.max(runs.c.number)).where(runs.c.official).group_by(runs.c.experiment)
-        return self._listed(runs.c.number.in_(numbers))
+        return self._select_runs(runs.c.number.in_(numbers))
 
     def find(self, reference: str) -> Run:
-        """By its id, by its experiment's name for the latest official run, or by the start of its id."""
-        if found := self._listed((runs.c.run == reference) | ((runs.c.experiment == reference) & runs.c.official)):
+        """Finds a run by its id, by the start of its id, or by its experiment's name for the latest official run."""
+        if found := self._select_runs((runs.c.run == reference) | ((runs.c.experiment == reference) & runs.c.official)):
             return found[0]
         if len(reference) >= SHORTEST_ID:
-            found = self._listed(runs.c.run.startswith(reference, autoescape=True))
+            found = self._select_runs(runs.c.run.startswith(reference, autoescape=True))
         if len(found) > 1:
             raise DefinitionError(f"'{reference}' starts the ids of {len(found)} runs. Give more of it.")
         if not found:
@@ -79,23 +82,33 @@ class Runs:
         return found[0]
 
     def before(self, run: Run) -> str:
-        """The id of a reanalysis's parent, or of the official run that was stored before an official one."""
+        """Returns the id of a reanalysis's parent, or of the official run that was stored before an official one."""
+        if run.parent:
+            return run.parent
         official = [each.run for each in self.history(run.experiment) if each.official]
-        for earlier in [run.parent] if run.parent else official[official.index(run.run) + 1 :]:
-            return earlier
-        raise DefinitionError(f"{run.run} is the first run of '{run.experiment}', so there is none to compare it with.")
+        earlier = official[official.index(run.run) + 1 :]
+        if not earlier:
+            raise DefinitionError(
+                f"{run.run} is the first run of '{run.experiment}', so there is none to compare it with."
+            )
+        return earlier[0]
 
     def result(self, run: str) -> Result:
-        return decode(Result, self._document(run, "result"), f"Run {run}")
+        """Reads what the run with this id concluded."""
+        return decode(Result, self._stored_json(run, "result"), f"Run {run}")
 
     def evidence(self, run: str) -> Evidence:
-        return decode(Evidence, self._document(run, "evidence"), f"Run {run}")
+        """Reads what the run with this id measured, from which it can be reanalysed."""
+        return decode(Evidence, self._stored_json(run, "evidence"), f"Run {run}")
 
-    def _document(self, run: str, column: str) -> str:
-        for (text,) in self.database.read(sa.select(runs.c[column]).where(runs.c.run == run)):
-            return str(text)
-        raise DefinitionError(f"There is no stored run '{run}'. See 'liftwise history'.")
+    def _stored_json(self, run: str, column: str) -> str:
+        """Reads the run's `result` or `evidence` column."""
+        rows = self.database.read(sa.select(runs.c[column]).where(runs.c.run == run))
+        if not rows:
+            raise DefinitionError(f"There is no stored run '{run}'. See 'liftwise history'.")
+        return str(rows[0][0])
 
-    def _listed(self, condition: Any) -> list[Run]:
+    def _select_runs(self, condition: Any) -> list[Run]:
+        """Lists the runs that meet a SQL condition, the last stored first."""
         query = sa.select(*(runs.c[field.name] for field in fields(Run))).where(condition)
         return [Run(*row) for row in self.database.read(query.order_by(runs.c.number.desc()))]

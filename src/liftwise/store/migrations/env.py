@@ -13,12 +13,14 @@ from liftwise.store.schema import metadata
 
 
 def migrate(database: Database) -> None:
+    """Runs the pending migrations in one transaction."""
     with database.migrating() as connection:
         context.configure(connection, target_metadata=metadata, render_as_batch=True, transactional_ddl=True)
         context.run_migrations()
 
 
-def named_database() -> Database:
+def database_from_arguments() -> Database:
+    """The store named by `-x store=URL`, by alembic.ini, or by the project in `-x project=DIR` (default: here)."""
     given = context.get_x_argument(as_dictionary=True)
     catalog = Catalog(Path(given.get("project", ".")))
     address = given.get("store") or context.config.get_main_option("sqlalchemy.url") or catalog.settings.store
@@ -33,6 +35,6 @@ elif context.is_offline_mode():
         context.run_migrations()
 else:
     try:
-        migrate(named_database())
+        migrate(database_from_arguments())
     except (DefinitionError, StoreError) as error:
         raise CommandError(str(error)) from None

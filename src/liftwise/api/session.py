@@ -1,0 +1,207 @@
+"""What one command works with: a project's definitions, its store, its site and its warehouse."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from liftwise.api.imports import IMPORT_LOCK
+from liftwise.definitions.catalog import Catalog, name_of
+from liftwise.definitions.dates import When
+from liftwise.definitions.documents import expand_environment
+from liftwise.definitions.models import Shared
+from liftwise.definitions.plan import Plan
+from liftwise.definitions.reports import report_problems
+from liftwise.definitions.resolve import make_plan
+from liftwise.definitions.validation import validate
+from liftwise.errors import DataError, DefinitionError
+
+if TYPE_CHECKING:
+    from liftwise.api.readout import Readout
+    from liftwise.reports.site import Site
+    from liftwise.results.drivers import Drivers
+    from liftwise.results.history import Run, RunDiff
+    from liftwise.store.database import Database
+    from liftwise.store.runs import Runs
+    from liftwise.warehouse.engines.connection import Warehouse
+
+Connect = Callable[[], AbstractContextManager["Warehouse"]]
+"""A function that opens the warehouse for the length of a `with` block."""
+
+
+class Session:
+    """A project as one command sees it. The settings and shared definitions are read once, and the store opened once.
+
+    Work that several experiments can share belongs here. To see edits to liftwise.yaml or warehouse/, make a new
+    session. `open_warehouse` replaces the warehouse that liftwise.yaml names.
+
+        session = Session("shop")
+        for name in session.catalog.experiments:
+            session.publish(session.execute(session.plan(name)))
+    """
+
+    def __init__(self, root: str | Path = ".", open_warehouse: Connect | None = None) -> None:
+        self.catalog = Catalog(Path(root))
+        self.root = self.catalog.root
+        self.site = self.root / "reports" / "site"
+        self.templates = self.root / "reports" / "templates"
+        self._open_warehouse = open_warehouse
+
+    @cached_property
+    def pages(self) -> "Site":
+        """The writer of the site's pages."""
+        with IMPORT_LOCK:
+            from liftwise.reports.site import Site
+
+        return Site(self.site, self.templates)
+
+    @cached_property
+    def database(self) -> "Database":
+        """The database that holds the stored runs and digests."""
+        with IMPORT_LOCK:
+            from liftwise.store.database import Database
+
+        return Database(expand_environment(self.catalog.settings.store), self.root)
+
+    @cached_property
+    def runs(self) -> "Runs":
+        """The stored runs."""
+        with IMPORT_LOCK:
+            from liftwise.store.runs import Runs
+
+        return Runs(self.database)
+
+    def connect(self) -> "AbstractContextManager[Warehouse]":
+        """Opens the warehouse for one piece of work, such as one experiment: `with session.connect() as warehouse`.
+
+        Each block has its own transaction, temporary tables and log of SQL. So a page shows only its own statements,
+        a failed statement cannot spoil the next experiment, and a DuckDB file is locked only while it is read.
+        """
+        if self._open_warehouse:
+            return self._open_warehouse()
+        with IMPORT_LOCK:
+            from liftwise.warehouse.engines.connection import connect
+
+        settings = self.catalog.settings
+        url = expand_environment(settings.warehouse) if settings.warehouse else None
+        return connect(url, self.root, timeout=settings.timeout)
+
+    def plan(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> Plan:
+        """Resolves an experiment's YAML and `overrides` into a plan, without reading any data."""
+        return make_plan(self.catalog.define(name, overrides), as_of)
+
+    def analyse(self, plan: Plan) -> "Readout":
+        """Analyses a plan in the warehouse, and stores nothing."""
+        with IMPORT_LOCK:
+            from liftwise.api.readout import Readout
+
+        return Readout.of(plan, self.connect, self.templates)
+
+    def execute(self, plan: Plan) -> "Readout":
+        """Analyses a plan and stores the run. If the store fails, the readout's `store_error` says why."""
+        try:
+            end_moved = self._was_end_moved(plan)
+        except (DataError, DefinitionError) as error:
+            problem = f"This run is not stored, and its 'end' was not compared with earlier runs'. {error}"
+        else:
+            return self._store(self.analyse(replace(plan, end_moved=end_moved)))
+        return replace(self.analyse(plan), store_error=problem)
+
+    def _was_end_moved(self, plan: Plan) -> bool:
+        """Whether the plan's `end` differs from that of the first official run that saw this test's data."""
+        earlier = [run for run in self.runs.history(plan.name) if run.official]
+        if plan.dates.start:
+            earlier = [run for run in earlier if run.as_of > plan.dates.start]
+        first = min(earlier, key=lambda run: run.created_at, default=None)
+        return first is not None and first.planned_end != plan.dates.end
+
+    def _store(self, readout: "Readout") -> "Readout":
+        """Saves the run, and returns the readout with `store_error` set if that failed."""
+        try:
+            self.runs.save(readout.result, readout.evidence, readout.plan.dates.end, readout.plan.end_moved)
+        except DataError as error:
+            return replace(readout, store_error=f"This run is not stored. {error}")
+        return readout
+
+    def publish(self, readout: "Readout") -> Path:
+        """Writes a readout's page into the site, and returns its path."""
+        with IMPORT_LOCK:
+            from liftwise.api.publishing import publish_run
+
+        return publish_run(self.pages, readout.result, self._database_or_none())
+
+    def publish_drivers(self, source: str, found: "Drivers") -> Path:
+        """Writes a driver analysis's page into the site, links it from the index, and returns its path."""
+        with IMPORT_LOCK:
+            from liftwise.api.publishing import publish_drivers
+
+        return publish_drivers(self.pages, source, found, self._database_or_none())
+
+    def _database_or_none(self) -> "Database | None":
+        """The store, or None if its address is wrong: a page can be written without it."""
+        try:
+            return self.database
+        except (DataError, DefinitionError):
+            return None
+
+    def history(self, name: str | Path) -> "list[Run]":
+        """Lists the stored runs of an experiment, given by name or by file, the latest first."""
+        return self.runs.history(str(name)) or self.runs.history(name_of(self.catalog.path_of(name)))
+
+    def load(self, run: str) -> "Readout":
+        """Reads a stored run, given by its id or its experiment's name."""
+        with IMPORT_LOCK:
+            from liftwise.api.readout import Readout
+            from liftwise.api.reanalysis import load
+
+        stored = load(self.runs, run)
+        return Readout(stored.result, stored.plan, stored.evidence, self.connect, self.templates)
+
+    def reanalyze(self, run: str, overrides: Mapping[str, Any], *, fresh: bool = False) -> "Readout":
+        """Analyses a stored run again with `overrides`, and stores the outcome as `execute` does."""
+        with IMPORT_LOCK:
+            from liftwise.api.reanalysis import load, reanalyze
+
+        return self._store(reanalyze(self, load(self.runs, run), overrides, fresh=fresh))
+
+    def diff(self, run: str, other: str | None = None) -> "RunDiff":
+        """Compares `run` with `other`, or else the run before `run` with `run`."""
+        with IMPORT_LOCK:
+            from liftwise.api.diff import difference
+            from liftwise.api.reanalysis import load
+
+        if other:
+            before, after = run, other
+        else:
+            before, after = self.runs.before(self.runs.find(run)), run
+        return difference(load(self.runs, before), load(self.runs, after))
+
+    def validate(self, *names: str | Path, connect: bool = False) -> list[str]:
+        """Lists the problems of the named experiments, or with no names those of the whole project."""
+        problems = []
+        try:
+            _ = self.catalog.settings  # Reading the settings validates them.
+            if not names:
+                validate(Shared, self.catalog.shared, "warehouse")
+        except DefinitionError as error:
+            problems += str(error).splitlines()
+        for name in names or self.catalog.experiments:
+            try:
+                plan = self.plan(name)
+                if connect:
+                    problems += self._warehouse_problems(plan)
+            except DefinitionError as error:
+                problems += str(error).splitlines()
+        if not names:
+            problems += report_problems(self.catalog)
+        return list(dict.fromkeys(problems))
+
+    def _warehouse_problems(self, plan: Plan) -> list[str]:
+        """Asks the warehouse whether the plan's tables, columns and SQL are valid, without reading rows."""
+        with IMPORT_LOCK:
+            from liftwise.measure.inspection import problems_of
+
+        with self.connect() as warehouse:
+            return [f"{plan.name}: {problem}" for problem in problems_of(plan, warehouse)]
