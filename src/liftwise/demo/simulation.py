@@ -14,101 +14,177 @@ import pyarrow as pa
 USERS = 140_000
 FIRST_DAY = np.datetime64("2026-01-05", "us")
 START, END, LAST = 56, 84, 91
-"""In days from the first, which is a Monday."""
+"""The experiments' start and end, and the end of the data, in days from `FIRST_DAY`, which is a Monday."""
 EXPERIMENTS = {"checkout": 0.36, "search_ranking": 0.24, "free_shipping": 0.12, "wishlist": 0.28}
+"""The share of users in each experiment."""
+_CHECKOUT, _SEARCH_RANKING, _FREE_SHIPPING, _WISHLIST = range(len(EXPERIMENTS))
+PLATFORMS = ["web", "ios", "android"]
+_WEB, _IOS, _ANDROID = range(len(PLATFORMS))
 VARIANTS = ["control", "one_page", "learned", "banner"]
 MOBILE_LIFT, WISHLIST_LIFT = 0.20, 0.08
-_WEEK = np.array([0.9, 0.85, 0.9, 0.95, 1.05, 1.2, 1.15])
+_WEEKDAY_TRAFFIC = np.array([0.9, 0.85, 0.9, 0.95, 1.05, 1.2, 1.15])
 
 
 @dataclass(frozen=True)
-class Shop:
+class SimulatedShop:
+    """The warehouse's tables, as {table: {column: values}}, and the effects that were built into them."""
+
     tables: dict[str, dict[str, Any]]
     true_lifts: dict[str, float]
-    """On each experiment's primary metric, given the visits that happened."""
+    """The true lift of each experiment's primary metric, given the visits that happened."""
 
 
-def simulate(seed: int = 0, users: int = USERS) -> Shop:
+@dataclass(frozen=True)
+class _Users:
+    """Arrays with one value for each user."""
+
+    experiment: Any
+    platform: Any
+    age: Any
+    is_bot: Any
+    is_new: Any
+    joined: Any
+    """The day of signing up."""
+    visits_a_day: Any
+    buying_chance: Any
+    """The chance that a visit ends in an order, without any treatment."""
+    usual_basket: Any
+
+
+@dataclass(frozen=True)
+class _Visits:
+    """Arrays with one value for each visit, in order of time."""
+
+    user: Any
+    day: Any
+    amount: Any
+    """What the order comes to, if there is one."""
+    luck: Any
+    """A uniform draw. The visit ends in an order if it is below the user's chance of buying."""
+    refunded: Any
+
+
+def simulate(seed: int = 0, users: int = USERS) -> SimulatedShop:
+    """Simulates the shop's users, their visits and orders, and the four experiments."""
     random = np.random.default_rng(seed)
-    experiment = random.choice(len(EXPERIMENTS), users, p=list(EXPERIMENTS.values()))
-    platform = random.choice(3, users, p=[0.45, 0.3, 0.25])
-    age = np.clip(random.gamma(9, 4.3, users), 18, 85).round()
-    is_bot, is_new = random.random(users) < 0.002, (random.random(users) < 0.2) & (experiment != 3)
-    joined = np.where(is_new, random.uniform(START, END, users), -random.exponential(400, users))
-    pace = np.where(is_bot, 2.0, random.lognormal(np.log(0.085), 0.75, users))
-    keenness = random.beta(2.2, 7.5, users) * ~is_bot
-    basket = random.lognormal(3.3 + 0.008 * (age - 40), 0.4)
+    people = _simulate_users(random, users)
+    visitor, day = _visit_times(random, people.visits_a_day, people.joined)
+    treated = (random.random(users) < 0.5) & (people.experiment != _WISHLIST)
+    amount = (people.usual_basket[visitor] * random.lognormal(0, 0.6, len(visitor))).round(2)
+    visits = _Visits(visitor, day, amount, luck=random.random(len(day)), refunded=random.random(len(day)) < 0.03)
+    adopts = _wishlist_adopters(random, people, visits)
 
-    who, when = _visits(random, pace, joined)
-    treated = (random.random(users) < 0.5) & (experiment != 3)
-    amount = (basket[who] * random.lognormal(0, 0.6, len(who))).round(2)
-    luck, refunded = random.random(len(who)), random.random(len(who)) < 0.03
-    spent_before = np.bincount(who, amount * (luck < keenness[who]) * ~refunded * (when < START), users)
-    pull = 0.55 * np.sqrt(np.bincount(who, when < START, users)) + 0.06 * np.sqrt(spent_before) - 0.02 * (age - 40)
-    adopts = (experiment == 3) & (random.random(users) < 1 / (1 + np.exp(2.4 - np.minimum(pull, 4))))
+    in_checkout = (people.experiment[visitor] == _CHECKOUT) & (day >= START)
+    in_wishlist = (people.experiment[visitor] == _WISHLIST) & (day >= START + 7)
+    lift = np.select([in_checkout & (people.platform[visitor] != _WEB), in_wishlist], [MOBILE_LIFT, WISHLIST_LIFT])
+    chance = people.buying_chance[visitor]
+    buys = visits.luck < chance * (1 + np.where((treated | adopts)[visitor], lift, 0))
+    carts = buys | (visits.luck < 2 * chance)
+    expected_revenue = np.where(in_checkout & (day < END), chance * people.usual_basket[visitor], 0)
+    truths = {"checkout": float(np.average(lift, weights=expected_revenue)), "wishlist": WISHLIST_LIFT}
 
-    in_test = (when >= START) & (when < END)
-    checkout = (experiment[who] == 0) & (when >= START)
-    wishlist = (experiment[who] == 3) & (when >= START + 7)
-    lift = MOBILE_LIFT * (checkout & (platform[who] > 0)) + WISHLIST_LIFT * wishlist
-    buys = luck < keenness[who] * (1 + lift * (treated | adopts)[who])
-    carts = buys | (luck < 2 * keenness[who])
-    expected = keenness[who] * basket[who] * in_test
-    truths = {"checkout": float(np.average(lift, weights=expected * checkout)), "wishlist": WISHLIST_LIFT}
-
-    lost = treated & (experiment == 2) & (platform == 2) & (random.random(users) < 0.45)
-    exposed = in_test & (experiment[who] != 3) & ~lost[who]
-    viewer, viewed = np.append(who, who[carts]), np.append(when, when[carts] + 0.001)
+    exposures = _exposures_table(random, people, visits, treated)
     tables = {
-        "users": {
-            "user_id": np.arange(users),
-            "country": _labels(random.choice(5, users, p=[0.4, 0.2, 0.18, 0.12, 0.1]), ["US", "DE", "GB", "FR", "JP"]),
-            "age": pa.array(age.astype(int), mask=random.random(users) < 0.04),
-            "is_new": is_new,
-            "is_bot": is_bot,
-            "offered_wishlist": experiment == 3,
-        },
-        "exposures": {
-            "user_id": who[exposed],
-            "exposed_at": _stamps(when[exposed]),
-            "experiment": _labels(experiment[who[exposed]], list(EXPERIMENTS)),
-            "variant": _labels(((experiment + 1) * treated)[who[exposed]], VARIANTS),
-            "platform": _labels(platform[who[exposed]], ["web", "ios", "android"]),
-        },
-        "page_views": {
-            "user_id": viewer,
-            "seen_at": _stamps(viewed),
-            "page": _labels(np.arange(len(viewer)) >= len(who), ["product", "cart"]),
-            "ms": (random.lognormal(5.6, 0.2, users)[viewer] * random.lognormal(0, 0.45, len(viewer))).round(),
-        },
+        "users": _users_table(random, people),
+        "exposures": exposures,
+        "page_views": _page_views_table(random, users, visits, carts),
         "orders": {
-            "user_id": who[buys],
-            "ordered_at": _stamps(when[buys] + 0.003),
+            "user_id": visitor[buys],
+            "ordered_at": _timestamps(day[buys] + 0.003),
             "amount": amount[buys],
-            "status": _labels(refunded[buys], ["paid", "refunded"]),
+            "status": _labels(visits.refunded[buys], ["paid", "refunded"]),
         },
         "wishlist_adds": {
             "user_id": np.flatnonzero(adopts),
-            "added_at": _stamps(START + 7 * random.beta(1, 2, adopts.sum())),
+            "added_at": _timestamps(START + 7 * random.beta(1, 2, adopts.sum())),
         },
     }
-    return Shop(tables, dict.fromkeys(EXPERIMENTS, 0.0) | truths)
+    return SimulatedShop(tables, dict.fromkeys(EXPERIMENTS, 0.0) | truths)
 
 
-def _visits(random: np.random.Generator, pace: Any, joined: Any) -> tuple[Any, Any]:
-    """Who and when, in order of time. A new user's first visit is the sign-up."""
-    who = np.repeat(np.arange(len(pace)), random.poisson(pace * LAST))
-    rhythm = np.tile(_WEEK, LAST // 7)
-    when = random.choice(LAST, len(who), p=rhythm / rhythm.sum()) + 0.99 * random.beta(3, 2, len(who))
-    member, new = when > joined[who], np.flatnonzero(joined > 0)
-    who, when = np.append(who[member], new), np.append(when[member], joined[new])
-    order = np.argsort(when)
-    return who[order], when[order]
+def _simulate_users(random: np.random.Generator, users: int) -> _Users:
+    """Draws each user's traits. Bots visit often and never buy; new users join while the experiments run."""
+    experiment = random.choice(len(EXPERIMENTS), users, p=list(EXPERIMENTS.values()))
+    platform = random.choice(len(PLATFORMS), users, p=[0.45, 0.3, 0.25])
+    age = np.clip(random.gamma(9, 4.3, users), 18, 85).round()
+    is_bot = random.random(users) < 0.002
+    is_new = (random.random(users) < 0.2) & (experiment != _WISHLIST)
+    joined = np.where(is_new, random.uniform(START, END, users), -random.exponential(400, users))
+    visits_a_day = np.where(is_bot, 2.0, random.lognormal(np.log(0.085), 0.75, users))
+    buying_chance = np.where(is_bot, 0.0, random.beta(2.2, 7.5, users))
+    usual_basket = random.lognormal(3.3 + 0.008 * (age - 40), 0.4)
+    return _Users(experiment, platform, age, is_bot, is_new, joined, visits_a_day, buying_chance, usual_basket)
 
 
-def _stamps(days: Any) -> Any:
+def _wishlist_adopters(random: np.random.Generator, people: _Users, visits: _Visits) -> Any:
+    """Draws who takes up the wishlist. The young, and those who visited and spent more before, are likelier to."""
+    users, is_before = len(people.age), visits.day < START
+    paid_before = is_before & (visits.luck < people.buying_chance[visits.user]) & ~visits.refunded
+    spent_before = np.bincount(visits.user, np.where(paid_before, visits.amount, 0), users)
+    visits_before = np.bincount(visits.user, is_before, users)
+    interest = 0.55 * np.sqrt(visits_before) + 0.06 * np.sqrt(spent_before) - 0.02 * (people.age - 40)
+    chance = 1 / (1 + np.exp(2.4 - np.minimum(interest, 4)))
+    return (people.experiment == _WISHLIST) & (random.random(users) < chance)
+
+
+def _exposures_table(random: np.random.Generator, people: _Users, visits: _Visits, treated: Any) -> dict[str, Any]:
+    """One row for each visit during a randomised test, except for 45% of free shipping's treated Android users."""
+    may_be_lost = treated & (people.experiment == _FREE_SHIPPING) & (people.platform == _ANDROID)
+    is_lost = may_be_lost & (random.random(len(treated)) < 0.45)
+    is_logged = (people.experiment != _WISHLIST) & ~is_lost
+    exposed = (visits.day >= START) & (visits.day < END) & is_logged[visits.user]
+    user = visits.user[exposed]
+    variant = np.where(treated, people.experiment + 1, 0)  # `VARIANTS` holds the control, then one for each test.
+    return {
+        "user_id": user,
+        "exposed_at": _timestamps(visits.day[exposed]),
+        "experiment": _labels(people.experiment[user], list(EXPERIMENTS)),
+        "variant": _labels(variant[user], VARIANTS),
+        "platform": _labels(people.platform[user], PLATFORMS),
+    }
+
+
+def _users_table(random: np.random.Generator, people: _Users) -> dict[str, Any]:
+    """One row for each user. The age is missing for 4% of them."""
+    users = len(people.age)
+    return {
+        "user_id": np.arange(users),
+        "country": _labels(random.choice(5, users, p=[0.4, 0.2, 0.18, 0.12, 0.1]), ["US", "DE", "GB", "FR", "JP"]),
+        "age": pa.array(people.age.astype(int), mask=random.random(users) < 0.04),
+        "is_new": people.is_new,
+        "is_bot": people.is_bot,
+        "offered_wishlist": people.experiment == _WISHLIST,
+    }
+
+
+def _page_views_table(random: np.random.Generator, users: int, visits: _Visits, carts: Any) -> dict[str, Any]:
+    """A product page for each visit, and a cart page for each visit in `carts`, with the time taken to load."""
+    viewer = np.append(visits.user, visits.user[carts])
+    usual_milliseconds = random.lognormal(5.6, 0.2, users)
+    return {
+        "user_id": viewer,
+        "seen_at": _timestamps(np.append(visits.day, visits.day[carts] + 0.001)),
+        "page": _labels(np.arange(len(viewer)) >= len(visits.user), ["product", "cart"]),
+        "ms": (usual_milliseconds[viewer] * random.lognormal(0, 0.45, len(viewer))).round(),
+    }
+
+
+def _visit_times(random: np.random.Generator, visits_a_day: Any, joined: Any) -> tuple[Any, Any]:
+    """Draws each visit's user and fractional day, in order of time. A new user's first visit is the sign-up."""
+    user = np.repeat(np.arange(len(visits_a_day)), random.poisson(visits_a_day * LAST))
+    traffic = np.tile(_WEEKDAY_TRAFFIC, LAST // 7)
+    day = random.choice(LAST, len(user), p=traffic / traffic.sum()) + 0.99 * random.beta(3, 2, len(user))
+    has_joined, new_users = day > joined[user], np.flatnonzero(joined > 0)
+    user, day = np.append(user[has_joined], new_users), np.append(day[has_joined], joined[new_users])
+    order = np.argsort(day)
+    return user[order], day[order]
+
+
+def _timestamps(days: Any) -> Any:
+    """Turns fractional days from `FIRST_DAY` into timestamps, to the second."""
     return FIRST_DAY + (days * 86400).astype("timedelta64[s]")
 
 
 def _labels(codes: Any, names: list[str]) -> pa.Array:
+    """Turns positions in `names` into a column of those names."""
     return pa.array(names).take(codes.astype(int))

@@ -15,114 +15,133 @@ from liftwise.results.evidence import BALANCED
 from liftwise.results.result import Estimate, MetricInfo
 
 _MOST_TICKS = 6
-_LETTERS_ACROSS = 28
+_CHARACTERS_ACROSS = 28
 """How many characters of labels fit along the narrowest axis."""
 
-Label = Callable[[float, float], str]
-"""From a tick and the step between ticks to its text."""
+TickLabeller = Callable[[float, float], str]
+"""A function that gives a tick's text, from its value and the step between ticks."""
 
 
 @dataclass(frozen=True)
 class Axis:
-    """From values to positions: 0 at `low` and 100 at `high`. Ticks are (position, label)."""
+    """Maps values to positions: 0 at `low` and 100 at `high`. Each tick is a (position, label) pair."""
 
     low: float
     high: float
     ticks: tuple[tuple[float, str], ...] = ()
 
     @classmethod
-    def around(cls, values: Iterable[float | None], label: Label, *, across: bool = True) -> "Axis":
-        """It holds the values and zero, with a little room at each end."""
+    def around(cls, values: Iterable[float | None], label: TickLabeller, *, horizontal: bool = True) -> "Axis":
+        """Makes an axis that holds the values and zero, with a little room at each end."""
         known = [0.0, *(value for value in values if value is not None)]
         room = 0.06 * (max(known) - min(known)) or 1.0
-        return cls(min(known) - room, max(known) + room).labelled(label, across=across)
+        return cls(min(known) - room, max(known) + room).labelled(label, horizontal=horizontal)
 
     @classmethod
     def about(cls, estimate: Estimate | None) -> "Axis":
-        """For one estimate alone: zero is in the middle, and there are no ticks."""
-        reach = 1.06 * max(map(abs, _ends([estimate])), default=0) or 1.0
+        """Makes an axis for one estimate alone, with zero in the middle and no ticks."""
+        reach = 1.06 * max(map(abs, _values_and_bounds([estimate])), default=0) or 1.0
         return cls(-reach, reach)
 
-    def labelled(self, label: Label, *, across: bool = True) -> "Axis":
-        """With round ticks, as many as can be read. Those with an empty label are left out."""
+    def labelled(self, label: TickLabeller, *, horizontal: bool = True) -> "Axis":
+        """Returns this axis with ticks at round values. A tick whose label is empty is left out."""
         span = self.high - self.low or 1
         power = 10.0 ** floor(log10(span / _MOST_TICKS))
         step = next(power * factor for factor in (1, 2, 5, 10) if span < power * factor * _MOST_TICKS)
-        indices = range(ceil(self.low / step), floor(self.high / step + 1e-9) + 1)
-        texts = {index: text for index in indices if (text := label(index * step, step))}
-        letters = max((len(text) + 1 for text in texts.values()), default=1) * span / step
-        if across and (every := ceil(letters / _LETTERS_ACROSS)) > 1:
-            kept = [index for index in texts if index % every == 0]
-            texts = {index: texts[index] for index in (kept if kept[1:] else {*kept, max(texts, key=abs)})}
-        return Axis(self.low, self.high, tuple((self(index * step), text) for index, text in sorted(texts.items())))
+        multiples = range(ceil(self.low / step), floor(self.high / step + 1e-9) + 1)
+        texts = {multiple: text for multiple in multiples if (text := label(multiple * step, step))}
+        characters = max((len(text) + 1 for text in texts.values()), default=1) * span / step
+        stride = ceil(characters / _CHARACTERS_ACROSS)
+        if horizontal and stride > 1:  # The labels would overlap, so only some are kept.
+            kept = {multiple for multiple in texts if multiple % stride == 0}
+            if len(kept) < 2:
+                kept.add(max(texts, key=abs))
+            texts = {multiple: texts[multiple] for multiple in kept}
+        ticks = tuple((self(multiple * step), text) for multiple, text in sorted(texts.items()))
+        return Axis(self.low, self.high, ticks)
 
     def __call__(self, value: float, beyond: float = 0) -> float:
-        """A value that is off the axis is held `beyond` past its end."""
+        """The position of a value. One that is off the axis is placed at most `beyond` past its end."""
         position = 100 * (value - self.low) / (self.high - self.low or 1)
         return round(min(max(position, -beyond), 100 + beyond), 2)
 
     def at(self, key: date | float) -> float:
-        return self(_number(key))
+        """The position of a date or a number."""
+        return self(_as_number(key))
 
 
 @dataclass(frozen=True)
 class Plot:
-    """Heights are measured upwards."""
+    """The two axes of a chart. Heights are measured upwards."""
 
     x: Axis
     y: Axis
 
     def path(self, points: Iterable[tuple[Any, float]]) -> str:
-        """What is off the scale runs out of the frame, rather than along its edge."""
+        """Writes (x, y) values as SVG points. A value off the scale runs out of the frame, not along its edge."""
         return " ".join(f"{self.x.at(x)},{self.y(y, beyond=1000)}" for x, y in points)
 
 
-def _number(key: date | float) -> float:
+def _as_number(key: date | float) -> float:
+    """A date as its ordinal, or a number as it is."""
     return float(key.toordinal() if isinstance(key, date) else key)
 
 
-def _ends(estimates: Iterable[Estimate | None]) -> list[float]:
+def _values_and_bounds(estimates: Iterable[Estimate | None]) -> list[float]:
+    """Every value and interval bound of the estimates, which an axis has to hold."""
     return [end for each in estimates if each for end in (each.low, each.value, each.high) if end is not None]
 
 
-def _lift(value: float, step: float) -> str:
-    return wording.figure(100 * value, 1001 * step, signed=True) + "%" * bool(value)
+def _lift_label(value: float, step: float) -> str:
+    """Labels a tick as a signed percentage, such as "+5%"."""
+    if not value:
+        return "0"
+    # A precision of just over ten steps (here in percent) shows digits down to the step's own.
+    return wording.figure(100 * value, 1001 * step, signed=True) + "%"
 
 
-def _change(metric: MetricInfo) -> Label:
+def _change_labeller(metric: MetricInfo) -> TickLabeller:
+    """Makes the function that labels ticks as changes in the metric's own units, such as "+$0.50"."""
     return lambda value, step: wording.amount(value, metric, 10.01 * step, change=True) if value else "0"
 
 
-def _share(value: float, _: float) -> str:
+def _share_label(value: float, _: float) -> str:
+    """Labels a tick as a percentage with no sign."""
     return wording.setting(abs(value))
 
 
-def _whole(value: float, _: float) -> str:
+def _whole_label(value: float, _: float) -> str:
+    """Labels a tick only if it is a whole number."""
     return wording.figure(value, 10) if value == round(value) else ""
 
 
 def lift_axis(
     lifts: Sequence[Estimate | None], deciding: Sequence[Estimate | None], limits: Sequence[float | None]
 ) -> Axis:
-    """It holds the `deciding` lifts and the guardrails' limits. Other lifts that are far out run off its end."""
-    held = [*_ends(deciding), *(1.25 * limit for limit in limits if limit)]
-    reach = max([4 * median(map(abs, _ends(lifts))), *map(abs, held)])
-    return Axis.around([*held, *(min(max(end, -reach), reach) for end in _ends(lifts))], _lift)
+    """Makes the scorecard's axis, which holds the `deciding` lifts and the guardrails' limits.
+
+    Any other lift may run off its end, so that one wild metric does not squash the rest.
+    """
+    held = [*_values_and_bounds(deciding), *(1.25 * limit for limit in limits if limit)]
+    reach = max([4 * median(map(abs, _values_and_bounds(lifts))), *map(abs, held)])
+    return Axis.around([*held, *(min(max(end, -reach), reach) for end in _values_and_bounds(lifts))], _lift_label)
 
 
 def estimate_axis(estimates: Iterable[Estimate | None], metric: MetricInfo) -> Axis:
-    return Axis.around(_ends(estimates), _change(metric))
+    """Makes an axis in the metric's own units that holds every estimate's interval."""
+    return Axis.around(_values_and_bounds(estimates), _change_labeller(metric))
 
 
 def share_axis(shares: Iterable[float]) -> Axis:
-    return Axis.around([0.01, *shares], lambda value, step: _share(value, step) if value >= 0 else "")
+    """Makes an axis of percentages from 0 to the largest share, and to at least 1%."""
+    return Axis.around([0.01, *shares], lambda value, step: _share_label(value, step) if value >= 0 else "")
 
 
-def _key_axis(keys: Sequence[Any]) -> Axis:
-    """Of dates, shares or whole numbers, in order."""
-    axis = Axis(_number(keys[0]), _number(keys[-1]))
+def _horizontal_axis(keys: Sequence[Any]) -> Axis:
+    """Makes the axis for sorted x values: dates, shares (floats) or whole numbers."""
+    axis = Axis(_as_number(keys[0]), _as_number(keys[-1]))
     if not isinstance(keys[0], date):
-        return axis.labelled(_share if isinstance(keys[0], float) else _whole)
+        return axis.labelled(_share_label if isinstance(keys[0], float) else _whole_label)
     days = int(axis.high - axis.low) + 1
     step = 7 * ceil(days / 28) if days > 14 else ceil(days / 4)
     ticks = [date.fromordinal(day) for day in range(int(axis.low), int(axis.high) + 1, step)]
@@ -131,41 +150,50 @@ def _key_axis(keys: Sequence[Any]) -> Axis:
 
 
 def trace(points: Sequence[tuple[Any, Estimate]], metric: MetricInfo) -> tuple[Plot, str, str]:
-    """A line and its band. Bands on little data are very wide, so they may run out of the frame."""
-    widths = [wording.width(each.low, each.high) or 0.0 for _, each in points]
-    usual = 3 * median(widths)
-    settled = [each for (_, each), width in zip(points, widths, strict=True) if width <= usual]
-    held = _ends([*settled, points[-1][1]])
-    reach = 2 * max(map(abs, held))
-    y = Axis.around(
-        [*held, *(each.value for _, each in points if abs(each.value) < reach)], _change(metric), across=False
-    )
-    plot = Plot(_key_axis([key for key, _ in points]), y)
-    lows = [(key, each.low) for key, each in points if each.low is not None]
-    highs = [(key, each.high) for key, each in points if each.high is not None]
-    return plot, plot.path((key, each.value) for key, each in points), plot.path(lows + highs[::-1])
+    """Lays out an estimate over time or over shares: the plot, then the SVG points of its line and of its band.
+
+    Intervals on little data are very wide, so they do not set the scale and may run out of the frame.
+    """
+    estimates = [estimate for _, estimate in points]
+    widths = [wording.width(estimate.low, estimate.high) or 0.0 for estimate in estimates]
+    widest_usual = 3 * median(widths)
+    settled = [estimate for estimate, width in zip(estimates, widths, strict=True) if width <= widest_usual]
+    in_frame = _values_and_bounds([*settled, estimates[-1]])
+    reach = 2 * max(map(abs, in_frame))
+    in_frame += [estimate.value for estimate in estimates if abs(estimate.value) < reach]
+    vertical = Axis.around(in_frame, _change_labeller(metric), horizontal=False)
+    plot = Plot(_horizontal_axis([x for x, _ in points]), vertical)
+    line = [(x, estimate.value) for x, estimate in points]
+    lows = [(x, estimate.low) for x, estimate in points if estimate.low is not None]
+    highs = [(x, estimate.high) for x, estimate in points if estimate.high is not None]
+    return plot, plot.path(line), plot.path(lows + highs[::-1])
 
 
 def enrolment(entered: dict[str, Sequence[tuple[date, int]]]) -> Plot:
+    """Makes the axes for the units that entered each arm on each day."""
     most = max(units for days in entered.values() for _, units in days)
-    y = Axis(0, 1.06 * max(most, 1)).labelled(_whole, across=False)
-    return Plot(_key_axis([day for day, _ in next(iter(entered.values()))]), y)
+    y = Axis(0, 1.06 * max(most, 1)).labelled(_whole_label, horizontal=False)
+    return Plot(_horizontal_axis([day for day, _ in next(iter(entered.values()))]), y)
 
 
 def mirrored(above: Sequence[int], below: Sequence[int]) -> tuple[Plot, list[tuple[str, bool]]]:
-    """Two histograms over 0 to 1, each as shares of its own arm. Bars are (corners, is_above)."""
-    shares = [[sign * count / max(sum(counts), 1) for count in counts] for sign, counts in ((1, above), (-1, below))]
-    plot = Plot(Axis(0, 1).labelled(_share), Axis.around([*shares[0], *shares[1]], _share, across=False))
+    """Lays out two histograms of propensity scores, one above the axis and one below, as shares of their own arm.
+
+    Each bar is its corners as SVG points, and whether it is above the axis.
+    """
+    upper = [count / max(sum(above), 1) for count in above]
+    lower = [-count / max(sum(below), 1) for count in below]
+    plot = Plot(Axis(0, 1).labelled(_share_label), Axis.around([*upper, *lower], _share_label, horizontal=False))
     bars = []
-    for side in shares:
-        for index, share in enumerate(side):
-            left, right = (index + 0.04) / len(side), (index + 0.96) / len(side)
-            bars.append((plot.path([(left, 0), (left, share), (right, share), (right, 0)]), side is shares[0]))
+    for heights, is_above in ((upper, True), (lower, False)):
+        for index, height in enumerate(heights):
+            left, right = (index + 0.04) / len(heights), (index + 0.96) / len(heights)
+            bars.append((plot.path([(left, 0), (left, height), (right, height), (right, 0)]), is_above))
     return plot, bars
 
 
 def love(balance: Sequence[Any], most: int = 12) -> tuple[Axis, list[Any]]:
-    """The covariates that were, or are, furthest apart."""
+    """Lays out a Love plot: the axis, and the covariates with the worst balance before or after weighting."""
     rows = sorted(balance, key=lambda row: -max(abs(row.before), 3 * abs(row.after)))[:most]
     gaps = [1.2 * BALANCED, *(abs(gap) for row in rows for gap in (row.before, row.after))]
     return Axis.around(gaps, lambda value, _: f"{value:g}"), sorted(rows, key=lambda row: -abs(row.before))

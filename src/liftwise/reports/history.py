@@ -10,6 +10,7 @@ from liftwise.results.history import Run, RunDiff
 
 
 def history_view(runs: Sequence[Run]) -> RenderableType:
+    """The table that `liftwise history` prints, with one row for each run."""
     rows = [
         [
             run.run,
@@ -25,9 +26,10 @@ def history_view(runs: Sequence[Run]) -> RenderableType:
 
 
 def difference_view(difference: RunDiff) -> RenderableType:
+    """What `liftwise diff` prints: why two runs differ, then their definitions, data and estimates."""
     before, after = difference.before, difference.after
 
-    def part(heading: str, lines: Sequence[object]) -> RenderableType:
+    def section(heading: str, lines: Sequence[object]) -> RenderableType:
         return Group(plain(heading, "bold"), *(plain(f"  {line}") for line in lines or ["No change."]), "")
 
     rows = [[each.metric, each.variant, each.before_text, each.after_text] for each in difference.estimates]
@@ -35,9 +37,9 @@ def difference_view(difference: RunDiff) -> RenderableType:
     return Group(
         plain(f"From {before.experiment} {before.run} to {after.experiment} {after.run}", "bold"),
         "",
-        part("Why", difference.reasons),
-        part("Definition", difference.definition),
-        part("Data", [*difference.data, *difference.late]),
+        section("Why", difference.reasons),
+        section("Definition", difference.definition),
+        section("Data", [*difference.data, *difference.late]),
         plain("Estimates", "bold"),
         plain_table(["metric", "variant", "before", "after"], rows),
     )

@@ -18,7 +18,7 @@ SLACK_BLOCKS, SLACK_SECTION = 50, 3000
 
 
 def digest_id(digest: Digest) -> str:
-    """The same each time that one digest is sent, so that a receiver can drop a repeat."""
+    """An id that is the same each time that one digest is sent, so that a receiver can drop a repeat."""
     return sha256(repr(digest).encode()).hexdigest()[:32]
 
 
@@ -27,10 +27,12 @@ def _render(template: str, digest: Digest, links: Links) -> str:
 
 
 def _one_line(text: str) -> str:
+    """Replaces line breaks and control characters with single spaces."""
     return " ".join("".join(character if character.isprintable() else " " for character in text).split())
 
 
 def mail_message(digest: Digest, links: Links, sender: str, to: tuple[str, ...]) -> EmailMessage:
+    """Makes the digest's mail, with a plain-text part and an HTML part."""
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     # The mail library would decode an encoded word in a title, line breaks and all.
     message["Subject"] = _one_line(digest.subject).replace("=?", "= ?")
@@ -43,7 +45,7 @@ def mail_message(digest: Digest, links: Links, sender: str, to: tuple[str, ...])
 
 
 def slack_message(digest: Digest, links: Links) -> dict[str, Any]:
-    """In plain-text blocks, where a title can neither format the message nor mention a channel."""
+    """Makes the digest's Slack message, in plain-text blocks so that a title cannot format it or mention a channel."""
     sections = [""]
     for paragraph in escape(_render("digest.txt", digest, links), quote=False).strip().split("\n\n"):
         if len(sections[-1]) + len(paragraph) + 2 > SLACK_SECTION:
@@ -63,6 +65,7 @@ def slack_message(digest: Digest, links: Links) -> dict[str, Any]:
 
 
 def webhook_message(digest: Digest, links: Links) -> dict[str, Any]:
+    """Makes the JSON document that is posted to a webhook."""
     entries = [entry for entries in digest.groups.values() for entry in entries]
     return {
         "format": JSON_FORMAT,

@@ -20,6 +20,7 @@ from ruamel.yaml import YAML
 from liftwise.errors import DefinitionError
 from liftwise.reports import charts
 from liftwise.reports.scorecard import ROLES, Row, Scorecard
+from liftwise.reports.view import ReadoutView
 from liftwise.results import wording
 from liftwise.results.digest import GROUPS
 from liftwise.results.drivers import Drivers
@@ -31,17 +32,19 @@ _RIGHT_TO_LEFT_WORDS = re.compile(f"{_RIGHT_TO_LEFT}+(?: {_RIGHT_TO_LEFT}+)*")
 
 
 @cache
-def _environment(overrides: Path | None, present: tuple[Path, ...]) -> jinja2.Environment:
-    """A file in `overrides` replaces the built-in template of its name, which it can extend as `liftwise/NAME`.
+def _environment(overrides: Path | None, override_files: tuple[Path, ...]) -> jinja2.Environment:
+    """Makes the Jinja environment for a project's folder of templates, `overrides`.
 
-    `present` lists those files, so that a new one is not hidden by the cache.
+    A file there replaces the built-in template of its name, which it can extend as `liftwise/NAME`. `override_files` is
+    only part of the cache's key, so that a new file is noticed.
     """
+    folders = [overrides, TEMPLATES] if overrides else [TEMPLATES]
     built_in = jinja2.PrefixLoader({"liftwise": jinja2.FileSystemLoader(TEMPLATES)})
     pages = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.FileSystemLoader([*filter(None, [overrides]), TEMPLATES]), built_in]),
+        loader=jinja2.ChoiceLoader([jinja2.FileSystemLoader(folders), built_in]),
         autoescape=jinja2.select_autoescape(disabled_extensions=["txt"], default=True),
         extensions=["jinja2.ext.do"],
-        finalize=_isolated,
+        finalize=_isolate_right_to_left,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -53,10 +56,11 @@ def _environment(overrides: Path | None, present: tuple[Path, ...]) -> jinja2.En
 
 
 @jinja2.pass_eval_context
-def _isolated(context: EvalContext, value: Any) -> Any:
-    """Unless they are set apart, Arabic or Hebrew labels turn round the numbers and labels beside them.
+def _isolate_right_to_left(context: EvalContext, value: Any) -> Any:
+    """Puts direction marks around Arabic or Hebrew text, which would otherwise reverse the numbers beside it.
 
-    Text that must stay exactly as it is, such as SQL, is escaped by its template first.
+    It sees every value that a template prints. Text that must stay exactly as it is, such as SQL, is escaped by its
+    template first, and is then left alone.
     """
     is_text = context.autoescape and isinstance(value, str) and not isinstance(value, Markup)
     if not is_text or not _RIGHT_TO_LEFT_WORDS.search(value):
@@ -67,35 +71,40 @@ def _isolated(context: EvalContext, value: Any) -> Any:
 
 
 def _arm(name: str, result: Result) -> str:
-    return wording.arm(name, result.definition.get("variant"))
+    """The filter that names an arm for readers: `effect.variant | arm(result)`."""
+    return ReadoutView(result).arm(name)
 
 
 def _where(items: Iterable[Any], **fields: Any) -> list[Any]:
+    """The filter that keeps the items with the given fields: `result.checks | where(status="pass")`."""
     return [item for item in items if all(getattr(item, name) == value for name, value in fields.items())]
 
 
 def render(template: str, overrides: Path | None, **context: Any) -> str:
-    present = tuple(sorted(overrides.glob("*"))) if overrides else ()
+    """Renders a template. An error in one of the user's own templates is reported with its file and line."""
+    override_files = tuple(sorted(overrides.glob("*"))) if overrides else ()
     try:
-        return _environment(overrides, present).get_template(template).render(context)
+        return _environment(overrides, override_files).get_template(template).render(context)
     except Exception as error:
         for frame in reversed(extract_tb(error.__traceback__)):
-            if Path(frame.filename) in present:
+            if Path(frame.filename) in override_files:
                 problem = f"{frame.filename}:{frame.lineno}: {getattr(error, 'message', error)}"
                 raise DefinitionError(f"{problem.rstrip('.')}. Correct the template, or remove it.") from None
         raise
 
 
 def readout_page(result: Result, overrides: Path | None = None) -> str:
-    return render("readout.html", overrides, result=result, history=(), links=None)
+    """Renders a readout that stands alone, with no history and no links into a site."""
+    return render("readout.html", overrides, result=result, view=ReadoutView(result), history=(), links=None)
 
 
 def drivers_page(found: Drivers, overrides: Path | None = None) -> str:
+    """Renders a driver analysis that stands alone, with no links into a site."""
     return render("drivers.html", overrides, found=found, links=None)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """The file is replaced in one step, so a crash or a full disk leaves the earlier one."""
+    """Writes a file and replaces the old one in a single step, so a crash or a full disk leaves the old one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{token_hex(8)}.partial")
     try:
@@ -109,6 +118,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 def _as_yaml(document: Any) -> str:
+    """The filter that writes a definition as YAML, with its keys in their own order."""
     writer, text = YAML(typ="safe", pure=True), StringIO()
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     writer.dump(document, text)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from liftwise.reports import charts
+from liftwise.reports.view import ReadoutView
 from liftwise.results import wording
 from liftwise.results.result import Effect, Estimate, MetricInfo, Result
 
@@ -14,32 +15,40 @@ _LONGEST_HEADING = 20
 
 @dataclass(frozen=True)
 class Row:
+    """One effect as a row of the scorecard, with each cell's text."""
+
     result: Result
     effect: Effect
 
     @property
     def metric(self) -> MetricInfo:
+        """The metric's label, format and direction."""
         return self.result.metrics[self.effect.metric]
 
     @property
     def variant(self) -> str:
-        return wording.arm(self.effect.variant, self.result.definition.get("variant"))
+        """The variant's name for readers."""
+        return ReadoutView(self.result).arm(self.effect.variant)
 
     @property
     def means(self) -> list[str]:
+        """The control's mean and the variant's, as text."""
         both = self.effect.control_mean, self.effect.variant_mean
         return [wording.mean_text(mean, self.effect, self.metric) for mean in both]
 
     @property
     def relative(self) -> wording.Shown:
+        """The lift and its interval, as text."""
         return wording.lift_shown(self.effect)
 
     @property
     def absolute(self) -> wording.Shown:
+        """The difference and its interval, as text in the metric's own units."""
         return wording.estimate_shown(self.effect.absolute, self.metric)
 
     @property
     def lift(self) -> Estimate | None:
+        """The lift and its interval as numbers to plot, or None if it has no interval."""
         effect = self.effect
         return None if effect.lift_low is None else Estimate(effect.lift or 0.0, effect.lift_low, effect.lift_high)
 
@@ -52,7 +61,7 @@ class Row:
 
     @property
     def note(self) -> str:
-        """What is wanted of the metric, unless it is simply more."""
+        """A note under the metric's name: a guardrail's margin, or that lower is better. Otherwise it is empty."""
         falls = self.metric.direction == "decrease"
         if self.limit is not None:
             return f"may {'rise' if falls else 'fall'} by {wording.setting(abs(self.limit))} at most"
@@ -60,7 +69,7 @@ class Row:
 
     @property
     def basis(self) -> str:
-        """How many units the figures rest on, unless that is all of them."""
+        """Says how many units the figures rest on. It is empty if that is all of them."""
         effect, entered = self.effect, self.result.units
         counted = (effect.control_units or 0) + (effect.variant_units or 0)
         if effect.segment is not None:
@@ -71,57 +80,67 @@ class Row:
 
     @property
     def p_value(self) -> float | None:
-        """A guardrail is judged against its margin, of which a test of no change says nothing."""
+        """The p-value to show. A guardrail has none, since it is judged against its margin and not against zero."""
         return None if self.effect.role == "guardrail" and self.limit is not None else self.effect.p_value
 
     @property
     def reason(self) -> str | None:
-        """Why a figure is missing, unless the design never has it."""
+        """Why a figure is missing. It is None where the design never has that figure, as a dose has no means."""
         effect = self.effect
         return effect.reason if effect.ci_low is None or effect.control_mean is not None else None
 
     @property
     def reading(self) -> tuple[str, str]:
+        """The effect's standing in words, such as "✓ better", and the name of its colour."""
         return wording.reading(self.effect, self.result)
 
 
 @dataclass(frozen=True)
 class Scorecard:
+    """A table of some of a result's effects. Example: `Scorecard(result, result.headlines).rows`"""
+
     result: Result
     effects: Sequence[Effect]
 
     @cached_property
     def rows(self) -> list[Row]:
+        """One row for each effect, in the order given."""
         return [Row(self.result, effect) for effect in self.effects]
 
     @property
     def by_role(self) -> dict[str, list[Row]]:
-        return {role: rows for role in ROLES if (rows := [row for row in self.rows if row.effect.role == role])}
+        """The rows of the primary, guardrail and secondary metrics. A role with no rows is left out."""
+        by_role = {role: [row for row in self.rows if row.effect.role == role] for role in ROLES}
+        return {role: rows for role, rows in by_role.items() if rows}
 
     @cached_property
     def variants(self) -> list[str]:
+        """The variants that the table holds, in order."""
         return list(dict.fromkeys(effect.variant for effect in self.effects))
 
     @cached_property
     def mean_headings(self) -> list[str]:
-        """The arms' names, where they fit above a column; none for a dose or an instrument, which has no means."""
+        """The headings of the two columns of means. A dose or an instrument has no means, and so no headings."""
         if all(effect.control_mean is None for effect in self.effects):
             return []
-        column = self.result.definition.get("variant")
-        control, variant = (wording.arm(name or "", column) for name in (self.result.control, self.variants[0]))
-        fit = max(len(control), len(variant)) <= _LONGEST_HEADING
-        return [control if fit else "Control", variant if fit and not self.variants[1:] else "Variant"]
+        view = ReadoutView(self.result)
+        control, variant = view.arm(self.result.control or ""), view.arm(self.variants[0])
+        if max(len(control), len(variant)) > _LONGEST_HEADING:
+            return ["Control", "Variant"]
+        return [control, variant if len(self.variants) == 1 else "Variant"]
 
     @cached_property
     def has_lifts(self) -> bool:
+        """Whether any row has a relative change to show."""
         return any(row.lift for row in self.rows)
 
     @cached_property
     def axis(self) -> charts.Axis | None:
-        """Of lifts; failing those, in the one metric's units. Several metrics' units share none."""
+        """The axis that the rows' plots share: of lifts, or else in the units of the only metric, or else None."""
         if self.has_lifts:
             deciding = [row.lift for row in self.rows if (row.effect.role, row.effect.segment) == ("primary", None)]
             return charts.lift_axis([row.lift for row in self.rows], deciding, [row.limit for row in self.rows])
-        if len({effect.metric for effect in self.effects}) == 1 and any(e.ci_low is not None for e in self.effects):
+        has_one_metric = len({effect.metric for effect in self.effects}) == 1
+        if has_one_metric and any(effect.ci_low is not None for effect in self.effects):
             return charts.estimate_axis([effect.absolute for effect in self.effects], self.rows[0].metric)
         return None

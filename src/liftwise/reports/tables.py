@@ -8,12 +8,12 @@ from rich.text import Text
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Neither markup nor escape sequences."""
+    """Makes terminal text in which neither Rich's markup nor escape sequences have any effect."""
     return Text("".join(character if character.isprintable() else " " for character in str(text)), style)
 
 
 def plain_table(columns: Sequence[str], rows: Iterable[Sequence[object]], figures: Container[int] = ()) -> Table:
-    """`figures` are the positions of the columns that hold numbers."""
+    """Makes a table of such text. `figures` are the positions of the numeric columns, which align right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, column in enumerate(columns):
         table.add_column(plain(column), overflow="fold", justify="right" if position in figures else "left")

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from liftwise.reports.scorecard import ROLES, Row, Scorecard
 from liftwise.reports.tables import plain, plain_table
+from liftwise.reports.view import ReadoutView
 from liftwise.results import wording
 from liftwise.results.drivers import Drivers
 from liftwise.results.planning import Replay, Sizing
@@ -23,13 +24,14 @@ _COLOURS = (
 
 
 def as_text(view: RenderableType) -> str:
+    """Renders a view as text with no colours, for a readout's `repr`."""
     text = StringIO()
     Console(file=text, width=120, force_jupyter=False, color_system=None).print(view)
     return text.getvalue()
 
 
 def readout_view(result: Result) -> RenderableType:
-    """Like the page, it keeps an invalid experiment's estimates out of sight."""
+    """What `liftwise run` prints: verdict, checks and scorecard. An invalid experiment's estimates are left out."""
     verdict, design = result.verdict, "Randomised" if result.randomized else "Observational"
     text, tone = plain(verdict.text), f"bold {_COLOURS.get(verdict.status, '')}"
     text.stylize(tone, 0, len(verdict.heading))
@@ -38,7 +40,9 @@ def readout_view(result: Result) -> RenderableType:
         card = Scorecard(result, result.headlines)
         reasons = [f"{row.metric.label}: {row.reason}" for row in card.rows if (row.reason or "") not in verdict.text]
         notes = [*dict.fromkeys(reasons), *_responder_lines(result), *_what_if_lines(result)]
-        estimates = [_scorecard_table(card), *[""] * bool(notes), *map(plain, notes)]
+        estimates = [_scorecard_table(card)]
+        if notes:
+            estimates += ["", *map(plain, notes)]
     return Group(
         Text("  ").join([plain(result.title, "bold underline"), plain(wording.VERDICTS[verdict.status].upper(), tone)]),
         plain(f"{design} · method: {result.method} · {wording.units_text(result)}", "dim"),
@@ -52,6 +56,7 @@ def readout_view(result: Result) -> RenderableType:
 
 
 def _check_lines(result: Result) -> Iterator[Text]:
+    """Yields a line for each warning or failure that the verdict does not quote, then the count of passes."""
     for check in result.checks:
         if check.status != "pass" and check.message not in result.verdict.text:
             name = plain(f"{'✕' if check.status == 'fail' else '!'} {check.name}: ", _COLOURS[check.status])
@@ -61,27 +66,32 @@ def _check_lines(result: Result) -> Iterator[Text]:
 
 
 def _scorecard_table(card: Scorecard) -> RenderableType:
-    result, several = card.result, len(card.variants) > 1
+    """Makes the table of effects, under a heading for each role and, with several variants, for each metric."""
+    result, has_several_variants = card.result, len(card.variants) > 1
 
     def cells(row: Row) -> list[object]:
         reading, tone = row.reading
         change = wording.effect_shown(row.effect, row.metric)
         figures = [*row.means[: len(card.mean_headings)], change.value, change.interval]
-        name = f"  {row.variant}" if several else row.metric.label
+        name = f"  {row.variant}" if has_several_variants else row.metric.label
         return [name, *figures, wording.p_value(row.p_value), plain(reading, _COLOURS.get(tone, ""))]
 
     lines: list[Sequence[object]] = []
     for role, rows in card.by_role.items():
-        lines += [[plain(ROLES[role].upper(), "dim")]] * (len(card.by_role) > 1)
-        for _, own in groupby(rows, lambda row: row.effect.metric):
-            first, *others = own
-            lines += [[first.metric.label]] * several
+        if len(card.by_role) > 1:
+            lines.append([plain(ROLES[role].upper(), "dim")])
+        for _, metric_rows in groupby(rows, lambda row: row.effect.metric):
+            first, *others = metric_rows
+            if has_several_variants:
+                lines.append([first.metric.label])
             lines += map(cells, (first, *others))
     columns = ["metric", *card.mean_headings, "change", wording.confidence(result), "p", ""]
     return plain_table(columns, lines, figures=range(1, len(columns) - 1))
 
 
 def _responder_lines(result: Result) -> Iterator[str]:
+    """Yields a sentence for each effect that differs by segment or varies between units."""
+
     def subject(metric: str, variant: str) -> str:
         return f"The effect of {variant} on {result.metrics[metric].label}"
 
@@ -94,15 +104,14 @@ def _responder_lines(result: Result) -> Iterator[str]:
 
 
 def _what_if_lines(result: Result) -> Iterator[str]:
-    for where, answers in (
-        (f"In {result.definition.get('population')},", result.population),
-        ("Rule", result.policies),
-    ):
+    """Yields a sentence for each answer about a population, a policy or a model's accuracy."""
+    view = ReadoutView(result)
+    for opening, answers in ((f"In {view.population_name},", view.population_effects), ("Rule", view.policy_effects)):
         for each in answers:
-            if each.method == "aipw" and each.absolute:
+            if each.absolute:
                 metric = result.metrics[each.metric]
                 gain = wording.estimate_text(each.absolute, metric)
-                yield f"{where} {each.name} against {each.against} for all: {metric.label} {gain}."
+                yield f"{opening} {each.name} against {each.against} for all: {metric.label} {gain}."
     for score in result.accuracy:
         if score.variant is None and score.measure == "mse":
             weighted, logged = wording.figure(score.weighted), wording.figure(score.unweighted)
@@ -110,10 +119,11 @@ def _what_if_lines(result: Result) -> Iterator[str]:
 
 
 def drivers_view(found: Drivers) -> RenderableType:
+    """What `liftwise drivers` prints: the ranked candidates, then the notes."""
     rows = [
         [
             each.feature,
-            plain(each.standing, "green" * each.selected),
+            plain(each.standing, "green" if each.selected else ""),
             f"{max(each.share, 0):.1%}",
             wording.figure(each.chi),
             wording.p_value(each.p_value),
@@ -125,22 +135,24 @@ def drivers_view(found: Drivers) -> RenderableType:
         plain(f"What drives {found.outcome}", "bold underline"),
         plain(f"{wording.count(found.rows, 'row')} · false discovery rate {wording.setting(found.alpha)}", "dim"),
         "",
-        plain_table(["candidate", "", "own share", "chi", "p", "direct effect"], rows, figures=(2, 3, 4)),
+        plain_table(["candidate", "", "metric_rows share", "chi", "p", "direct effect"], rows, figures=(2, 3, 4)),
         *map(plain, found.notes),
         "",
     )
 
 
-def _split(shares: dict[str, float]) -> str:
+def _split_text(shares: dict[str, float]) -> str:
+    """Writes the arms' shares as "50/50"."""
     return "/".join(f"{100 * share:.3g}" for share in shares.values())
 
 
 def sizing_view(sizing: Sizing) -> RenderableType:
+    """What `liftwise power` prints for one metric: the units needed, and a row for each length of test."""
     if sizing.planned is None:
         return plain(f"{sizing.metric}: cannot be sized.")
     size, planned = wording.setting(sizing.mde), sizing.planned
     text = (
-        f"{sizing.metric}: {sizing.units:,} units at {_split(sizing.split)} give {sizing.power:.0%} power for a "
+        f"{sizing.metric}: {sizing.units:,} units at {_split_text(sizing.split)} give {sizing.power:.0%} power for a "
         f"lift of {size}"
     )
     if planned.days:
@@ -162,10 +174,11 @@ def sizing_view(sizing: Sizing) -> RenderableType:
 
 
 def replay_view(replay: Replay) -> RenderableType:
+    """What `liftwise aa` prints: the false-positive rate overall, and for each metric."""
     days = f" from {replay.days[0]} to {replay.days[1]}" if replay.days else ""
     heading = (
         f"{replay.experiment}: a primary metric won or lost in {replay.false_positive_rate:.1%} of "
-        f"{replay.runs:,} random {_split(replay.split)} splits of {replay.units:,} units{days}. "
+        f"{replay.runs:,} random {_split_text(replay.split)} splits of {replay.units:,} units{days}. "
         f"The true rate should be at most {wording.setting(replay.alpha)}; brackets allow for chance."
     )
     rows = [

@@ -1,0 +1,201 @@
+"""The values that a readout's templates show, worked out from its result.
+
+Templates get these as `view`, so that none has to know the keys of a definition or the names of methods.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+from liftwise.results import wording
+from liftwise.results.result import Effect, EffectOverTime, Estimate, Result, SegmentTest, WhatIfEffect
+
+_WHAT_IF_HEADLINE = "aipw"
+"""The method whose answer to a what-if question is the one reported."""
+_WHAT_IF_METHODS = {"aipw": "Doubly robust", "snipw": "Self-normalised IPW", "ipw": "IPW"}
+_SIMILAR_SEGMENTS_SHOWN = 4
+
+LabelledEstimate = tuple[str, Estimate | None]
+"""One row of a small forest plot."""
+
+
+@dataclass(frozen=True)
+class RecordedDecision:
+    """The decision that a team wrote into the experiment's YAML. `outcome` is in words, such as "ship one_page"."""
+
+    day: date
+    outcome: str
+    note: str
+
+
+@dataclass(frozen=True)
+class ReadoutView:
+    """A result as the page and the terminal present it. Example: `ReadoutView(result).arm("1")`"""
+
+    result: Result
+
+    def arm(self, name: str) -> str:
+        """An arm's name for readers: "1" becomes "treated = 1", and "one_page" stays as it is."""
+        return wording.arm(name, self.result.definition.get("variant"))
+
+    @property
+    def has_several_variants(self) -> bool:
+        """Whether there are more than two arms, so that each effect must name its variant."""
+        return len(self.result.units) > 2
+
+    @property
+    def hypothesis(self) -> str | None:
+        """What the experiment's owner expected."""
+        return self.result.definition.get("hypothesis")
+
+    @property
+    def owner(self) -> str | None:
+        """Who is responsible for the experiment."""
+        return self.result.definition.get("owner")
+
+    @property
+    def notes(self) -> str | None:
+        """The owner's free text."""
+        return self.result.definition.get("notes")
+
+    @property
+    def decision(self) -> RecordedDecision | None:
+        """The decision, if one has been written down."""
+        written = self.result.definition.get("decision")
+        if not written:
+            return None
+        outcome = written["outcome"].replace("_", " ")
+        if written.get("variant"):
+            outcome += f" {written['variant']}"
+        return RecordedDecision(date.fromisoformat(written["date"][:10]), outcome, written.get("note", ""))
+
+    @property
+    def allows_peeking(self) -> bool:
+        """Whether the intervals hold when they are read every day."""
+        return self.result.definition.get("peeking") != "none"
+
+    @property
+    def corrects_for_comparisons(self) -> bool:
+        """Whether primary intervals are widened for the number of comparisons."""
+        return self.result.definition.get("correction") != "none"
+
+    @property
+    def is_effect_on_treated(self) -> bool:
+        """Whether the effect is on the treated units alone (ATT), rather than on everyone."""
+        return self.result.definition.get("estimand") == "att"
+
+    @property
+    def is_net_of_cost(self) -> bool:
+        """Whether the gains of targeting rules have the treatment's cost taken off."""
+        return bool(self.result.definition.get("cost"))
+
+    @property
+    def has_logged_propensity(self) -> bool:
+        """Whether each unit's chance of its arm was logged, rather than estimated."""
+        return bool(self.result.definition.get("propensity"))
+
+    @property
+    def is_from_memory(self) -> bool:
+        """Whether `liftwise.analyze` made the result from a DataFrame, so that no command can reproduce it."""
+        assignment = self.result.definition.get("sources", {}).get("data", {})
+        return bool(assignment.get("table") == "frame_0")
+
+    @property
+    def is_cuped(self) -> bool:
+        """Whether adjusting only removes noise, rather than bias."""
+        return self.result.method == "cuped"
+
+    @cached_property
+    def raw_effects(self) -> list[Effect]:
+        """The plain differences in means, to be set beside the headlines. It is empty if nothing was adjusted."""
+        always_adjusts = self.result.method not in ("cuped", "difference")
+        if not always_adjusts and not any(metric.variance_removed for metric in self.result.metrics.values()):
+            return []
+        return [effect for effect in self._other_effects("difference") if effect.estimate is not None]
+
+    @property
+    def complier_effects(self) -> list[Effect]:
+        """The effects of taking up the treatment, where the headlines are those of being offered it."""
+        return self._other_effects("iv")
+
+    def _other_effects(self, method: str) -> list[Effect]:
+        """The effects over all units by `method`, unless they are the headlines."""
+        overall = [effect for effect in self.result.effects if effect.segment is None]
+        return [effect for effect in overall if effect.method == method and not effect.headline]
+
+    def headline(self, metric: str, variant: str) -> Effect:
+        """The reported effect of a variant on a metric."""
+        return next(each for each in self.result.headlines if (each.metric, each.variant) == (metric, variant))
+
+    def by_method(self, headline: Effect) -> list[LabelledEstimate]:
+        """The headline's comparison by each method that has an interval, with the headline's own last."""
+        wanted = (headline.metric, headline.variant, None)
+        return [
+            (wording.METHODS[effect.method], effect.absolute)
+            for effect in reversed(self.result.effects)
+            if (effect.metric, effect.variant, effect.segment) == wanted and effect.ci_low is not None
+        ]
+
+    @property
+    def effects_over_time(self) -> list[EffectOverTime]:
+        """The effects that have at least two days to draw, those of the variant to ship first."""
+        drawable = [course for course in self.result.courses if len(course.cumulative) > 1]
+        return sorted(drawable, key=lambda course: course.variant != self.result.verdict.variant)
+
+    @property
+    def leading_segment_tests(self) -> list[SegmentTest]:
+        """The primary metrics' segments that are listed unfolded: all that differ, then a few that do not."""
+        primary = {effect.metric for effect in self.result.headlines if effect.role == "primary"}
+        tests = [test for test in self.result.segment_tests if test.metric in primary]
+        similar = [test for test in tests if not test.differs]
+        return [test for test in tests if test.differs] + similar[:_SIMILAR_SEGMENTS_SHOWN]
+
+    @property
+    def population_name(self) -> str | None:
+        """The name of the source of units to which the effect is carried over."""
+        return self.result.definition.get("population")
+
+    @property
+    def population_effects(self) -> list[WhatIfEffect]:
+        """The reported effect in that population, for each variant and metric."""
+        return [effect for effect in self.result.population if effect.method == _WHAT_IF_HEADLINE]
+
+    def carried_over(self, effect: WhatIfEffect) -> list[LabelledEstimate]:
+        """The experiment's own effect, then each estimate of the same effect in the population."""
+        rows: list[LabelledEstimate] = []
+        for own in self.result.headlines:
+            if (own.metric, own.variant) == (effect.metric, effect.name) and own.absolute:
+                rows.append(("In this experiment", own.absolute))
+        for other in self.result.population:
+            if (other.metric, other.name) == (effect.metric, effect.name) and other.absolute:
+                label = "Carried over" if other.method == _WHAT_IF_HEADLINE else "Carried over, by weights alone"
+                rows.append((label, other.absolute))
+        return rows
+
+    @property
+    def policy_rules(self) -> dict[str, str]:
+        """Each policy's rule for choosing an arm, by the policy's name."""
+        return dict(self.result.definition.get("policies") or {})
+
+    @property
+    def policy_effects(self) -> list[WhatIfEffect]:
+        """The reported gain of each policy, on each metric, over giving each arm to everyone."""
+        return [effect for effect in self.result.policies if effect.method == _WHAT_IF_HEADLINE]
+
+    @property
+    def policy_methods(self) -> dict[str, str]:
+        """The heading of each estimator of a policy's value, by its method's name."""
+        return _WHAT_IF_METHODS
+
+    @property
+    def better_policies(self) -> list[WhatIfEffect]:
+        """The policies that clearly beat giving everyone the variant to ship, on the first primary metric."""
+        better = []
+        for effect in self.policy_effects:
+            if effect.against != self.result.verdict.variant or effect.ci_low is None or effect.ci_high is None:
+                continue
+            more_is_better = self.result.metrics[effect.metric].direction == "increase"
+            is_better = effect.ci_low > 0 if more_is_better else effect.ci_high < 0
+            if is_better and effect.metric == self.result.headlines[0].metric:
+                better.append(effect)
+        return better
