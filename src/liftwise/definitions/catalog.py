@@ -1,6 +1,5 @@
 """A project's folder of YAML files, and how an experiment is put together from them."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +8,17 @@ from typing import Any
 
 from liftwise.definitions.documents import Document, locate, overlay, parse, placed, read_document
 from liftwise.definitions.models import Experiment, Settings, Shared
+from liftwise.definitions.sql_tokens import qualified_names
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.validation import validate
 from liftwise.errors import DefinitionError
 
 SUFFIXES = (".yaml", ".yml")
-_MERGED = ("exclude", "waive", "policies", "sources", "metrics")
+_MERGED_KEYS = ("exclude", "waive", "policies", "sources", "metrics")
+"""The mappings to which a later document adds entries. It replaces every other key whole."""
+_KEYED_BY_LABEL = ("split", "guardrails", "pool", "exclude", "waive", "policies", "columns")
+"""The mappings whose keys are users' labels. A dot in such a key is part of the label."""
+_PROSE_KEYS = ("title", "hypothesis", "notes", "owner", "tags")
 
 
 @dataclass(frozen=True)
@@ -29,21 +33,29 @@ class Definition:
 
 
 def yaml_files(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+    """Lists the YAML files under a folder, at any depth, skipping hidden files and folders."""
+    found = []
+    for path in folder.rglob("*"):
+        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if path.suffix.lower() in SUFFIXES and not is_hidden:
+            found.append(path)
+    return sorted(found)
 
 
 def named_files(root: Path, folder: str) -> dict[str, Path]:
-    """By stem."""
+    """Returns the YAML files under one of the project's folders, by file name without the suffix."""
     found: dict[str, Path] = {}
     for path in yaml_files(root / folder):
-        if found.setdefault(path.stem, path) != path:
+        if path.stem in found:
             both = " and ".join(str(each.relative_to(root)) for each in (found[path.stem], path))
             raise DefinitionError(f"{both} would both be named '{path.stem}'. Rename one.")
+        found[path.stem] = path
     return found
 
 
 class Catalog:
+    """The definitions in a project's folder. Settings and shared entries are read on first use and never changed."""
+
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise DefinitionError(f"There is no folder {root}. Give a project's root, or run 'liftwise init'.")
@@ -51,21 +63,26 @@ class Catalog:
 
     @cached_property
     def _settings_document(self) -> Document:
-        paths = [self.root / f"liftwise{suffix}" for suffix in SUFFIXES]
-        return next((read_document(path, self.root) for path in paths if path.exists()), {})
+        """The content of liftwise.yaml, or nothing if there is no such file."""
+        for suffix in SUFFIXES:
+            path = self.root / f"liftwise{suffix}"
+            if path.exists():
+                return read_document(path, self.root)
+        return {}
 
     @cached_property
     def settings(self) -> Settings:
+        """The validated settings of liftwise.yaml."""
         return validate(Settings, self._settings_document, "liftwise.yaml")
 
     @cached_property
     def shared(self) -> Document:
-        """The entries of `warehouse/`, not yet validated: a broken one only stops those who use it."""
+        """The sources and metrics in `warehouse/`. They are not validated, so a broken one stops only its users."""
         merged: Document = {"sources": {}, "metrics": {}}
         for path in yaml_files(self.root / "warehouse"):
             for section, entries in read_document(path, self.root).items():
                 if section not in merged or not isinstance(entries, dict | None):
-                    validate(Shared, {section: entries}, path.name)
+                    validate(Shared, {section: entries}, path.name)  # This raises, with the usual wording.
                 for name, entry in (entries or {}).items():
                     if name in merged[section]:
                         first = locate(merged[section], [name], "")
@@ -75,9 +92,11 @@ class Catalog:
 
     @cached_property
     def experiments(self) -> dict[str, Path]:
+        """The file of each experiment, by the experiment's name."""
         return named_files(self.root, "experiments")
 
     def path_of(self, name: str | Path) -> Path:
+        """Finds the file for an experiment's name, or for a path from the project's root or the working folder."""
         if str(name) in self.experiments:
             return self.experiments[str(name)]
         for path in (self.root / name, Path(name)):
@@ -87,7 +106,10 @@ class Catalog:
         raise DefinitionError(f"There is no experiment '{name}' in {self.root / 'experiments'}. {advice}")
 
     def define(self, name: str | Path, overrides: Mapping[str, Any] | None = None) -> Definition:
-        """A file of data in place of YAML is the assignment of an experiment that `overrides` define."""
+        """Builds the definition of an experiment from its file, the project's defaults and the overrides.
+
+        If `name` is a data file and not YAML, that file is the assignment and `overrides` define the rest.
+        """
         path = self.path_of(name)
         shown = str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
         defaults = {"timezone": self.settings.timezone} | (self._settings_document.get("defaults") or {})
@@ -103,84 +125,116 @@ class Catalog:
 
 
 def name_of(path: Path) -> str:
-    """A file of data keeps its suffix, so that its runs are never taken for an experiment's."""
-    return path.stem if path.suffix.lower() in SUFFIXES or not path.suffix else path.name.replace(".", "_")
+    """Names the experiment that a file defines: `test.yaml` gives `test`.
+
+    `test.csv` gives `test_csv`, so that the runs of a data file are never taken for an experiment's.
+    """
+    if path.suffix.lower() in SUFFIXES or not path.suffix:
+        return path.stem
+    return path.name.replace(".", "_")
 
 
 def define(
     name: str, document: Document, overrides: Mapping[str, Any], file: str, shared: Document | None = None
 ) -> Definition:
+    """Merges the `shared` sources and metrics, an experiment's document and the overrides, and validates the result.
+
+    An override's key may be dotted, as in `metrics.revenue.cap`. `file` is the place that errors name by default.
+    """
     shared = shared or {"sources": {}, "metrics": {}}
-    own = {section: _entries(document, section) for section in shared}
+    own_entries = {section: _entries(document, section) for section in shared}
     document = merge(shared, document)
     for key, value in overrides.items():
         document = _override(document, key, value)
-    for key in [key for key in document if key in ("assignment", "population") and isinstance(document[key], dict)]:
-        document = merge(document, {"sources": {key: document[key]}, key: str(key)})
-    for section, entries in shared.items():
-        own[section] |= {k: v for k, v in _entries(document, section).items() if entries.get(k) is not v}
-    document = _without_unused(document, own)
+    document = _with_inline_sources_named(document)
+    # An entry that an override added or changed counts as the experiment's own.
+    for section, shared_entries in shared.items():
+        for entry_name, entry in _entries(document, section).items():
+            if entry is not shared_entries.get(entry_name):
+                own_entries[section][entry_name] = entry
+    document = _without_unused(document, own_entries)
     return Definition(name, validate(Experiment, document, file), file, document, tuple(shared["metrics"]))
 
 
+def _with_inline_sources_named(document: Document) -> Document:
+    """Moves a source written in place, as in `assignment: {file: a.csv}`, into `sources` under the key's name."""
+    for key, value in list(document.items()):
+        if key in ("assignment", "population") and isinstance(value, dict):
+            document = merge(document, {"sources": {key: value}, key: str(key)})
+    return document
+
+
 def merge(base: Document, top: Document) -> Document:
+    """Lays `top` over `base`. Mappings such as `metrics` keep the entries of both, and other keys are replaced."""
     merged = overlay(base, top)
-    for key in _MERGED:
+    for key in _MERGED_KEYS:
         if isinstance(base.get(key), dict) and isinstance(top.get(key), dict | None):
             merged[key] = overlay(base[key], top.get(key) or {})
     return merged
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
-    """Reads the command line's KEY=VALUE. Only lists, mappings and null are YAML; SQL stays as typed."""
+    """Parses the command line's KEY=VALUE. Only lists, mappings and null are read as YAML, so SQL stays as typed."""
     key, equals, value = (part.strip() for part in setting.partition("="))
     if not key or not equals:
         raise DefinitionError(f"--set {setting}: expected KEY=VALUE, as in --set alpha=0.1.")
-    structured = value[:1] in ("[", "{") or value in ("", "null", "~")
-    return key, parse(value, f"--set {key}") if structured else value
+    if value.startswith(("[", "{")) or value in ("", "null", "~"):
+        return key, parse(value, f"--set {key}")
+    return key, value
 
 
 def _override(document: Document, dotted: str, value: Any) -> Document:
+    """Returns a copy of the document in which one key, such as `alpha` or `metrics.revenue.cap`, is set."""
     key, _, rest = dotted.partition(".")
-    top: Document = {placed(key, "override"): value}
     if not rest:
-        return overlay(document, top) if value is None and key != "metrics" else merge(document, top)
+        top: Document = {placed(key, "override"): value}
+        if value is None and key != "metrics":  # Null clears the key, where a merge would keep its entries.
+            return overlay(document, top)
+        return merge(document, top)
     inner = document.get(key) or {}
     if key == "assignment" and isinstance(inner, str):
         return _override(document, f"sources.{inner}.{rest}", value)
     if not isinstance(inner, dict):
         raise DefinitionError(f"override: '{key}' has no parts, so '{dotted}' cannot be set. Set '{key}' whole.")
-    # These mappings' keys are labels, which may hold dots themselves.
-    flat = key in ("split", "guardrails", "pool", "exclude", "waive", "policies", "columns")
-    changed = overlay(inner, {placed(rest, "override"): value}) if flat else _override(inner, rest, value)
-    return {**document, key: changed}
+    if key in _KEYED_BY_LABEL:
+        return {**document, key: overlay(inner, {placed(rest, "override"): value})}
+    return {**document, key: _override(inner, rest, value)}
 
 
 def _entries(document: Document, section: str) -> Document:
+    """Returns a copy of the `sources` or `metrics` section, which is empty if the section is missing or malformed."""
     entries = document.get(section)
     return dict(entries) if isinstance(entries, dict) else {}
 
 
-def _without_unused(document: Document, own: dict[str, Document]) -> Document:
-    """Drops the shared sources and metrics that nothing in the experiment mentions."""
-    prose = ("title", "hypothesis", "notes", "owner", "tags")
-    waiting = [own, *(value for key, value in document.items() if key not in (*own, *prose))]
-    while waiting:
-        for word in words_in(waiting.pop()):
-            for section, kept in own.items():
-                if word not in kept and word in (entries := _entries(document, section)):
-                    kept[word] = entries[word]
-                    waiting.append(kept[word])
-    return document | {
-        section: {name: entry for name, entry in document[section].items() if name in kept}
-        for section, kept in own.items()
-        if isinstance(document.get(section), dict)
-    }
+def _without_unused(document: Document, own_entries: dict[str, Document]) -> Document:
+    """Drops the shared sources and metrics that the experiment does not mention, directly or through another entry."""
+    used = {section: set(entries) for section, entries in own_entries.items()}
+    available = {section: _entries(document, section) for section in used}
+    to_search = [own_entries, *(value for key, value in document.items() if key not in (*used, *_PROSE_KEYS))]
+    while to_search:
+        for word in words_in(to_search.pop()):
+            for section, entries in available.items():
+                if word in entries and word not in used[section]:
+                    used[section].add(word)
+                    to_search.append(entries[word])
+    trimmed = dict(document)
+    for section, entries in available.items():
+        if isinstance(document.get(section), dict):
+            trimmed[section] = {name: entry for name, entry in entries.items() if name in used[section]}
+    return trimmed
 
 
 def words_in(value: Any) -> Iterator[str]:
+    """Yields every text in a nested value that could name a source, a metric or a column.
+
+    That is each string whole, and the source of each `source.column` in it.
+    """
     if isinstance(value, str):
-        yield from (value, value.partition(".")[0], *re.findall(r"(\w+)\"?\.", value))
+        yield value
+        yield value.partition(".")[0]
+        for token in qualified_names(value):
+            yield token.identifiers[0]
     elif isinstance(value, Mapping):
         yield from words_in([*value, *value.values()])
     elif isinstance(value, list | tuple):

@@ -12,13 +12,14 @@ When = str | date | datetime | None
 
 
 def instant(moment: date | datetime, zone: ZoneInfo) -> datetime:
-    """In UTC. A date means the start of that day in `zone`; a time stamp with no zone is UTC."""
+    """Converts a date or time stamp to UTC. A date means the start of that day in `zone`; no zone means UTC."""
     if not isinstance(moment, datetime):
         return datetime.combine(moment, time(), zone).astimezone(UTC)
     return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
 
 
 def resolve_as_of(as_of: When, zone: ZoneInfo) -> datetime:
+    """Returns the instant up to which a run reads data: the one given, or else the present."""
     try:
         return datetime.now(UTC).replace(microsecond=0) if as_of is None else instant(as_moment(as_of), zone)
     except ValueError as error:
@@ -27,7 +28,7 @@ def resolve_as_of(as_of: When, zone: ZoneInfo) -> datetime:
 
 @dataclass(frozen=True)
 class Dates:
-    """Instants in UTC. Every span is closed on the left and open on the right."""
+    """An experiment's dates as instants in UTC. Every span includes its start and excludes its end."""
 
     zone: ZoneInfo
     as_of: datetime
@@ -39,35 +40,43 @@ class Dates:
 
     @classmethod
     def of(cls, experiment: Experiment, as_of: When) -> "Dates":
+        """Converts an experiment's dates to instants, and checks their order. An `end` date includes its whole day."""
         zone = ZoneInfo(experiment.timezone)
         now = resolve_as_of(as_of, zone)
         start = instant(experiment.start, zone) if experiment.start else None
-        last = experiment.end
-        end = None if last is None else instant(last + timedelta(days=not isinstance(last, datetime)), zone)
+        end = None
+        if isinstance(experiment.end, datetime):
+            end = instant(experiment.end, zone)
+        elif experiment.end is not None:
+            end = instant(experiment.end + timedelta(days=1), zone)
         decided = instant(experiment.decision.date, zone) if experiment.decision else None
         if start and end and end <= start:
-            raise WrongKey(f"{last} is before the start, {experiment.start}. Correct one of them.", "end")
+            raise WrongKey(f"{experiment.end} is before the start, {experiment.start}. Correct one of them.", "end")
         if start and decided and decided <= start:
             raise WrongKey(f"this leaves no data: the start is {experiment.start}.", "decision", "date")
+        if decided and decided > now:
+            decided = None
         ramps = tuple(sorted(instant(moment, zone) for moment in experiment.ramps))
-        return cls(zone, now, start, end, decided if decided and decided <= now else None, ramps)
+        return cls(zone, now, start, end, decided, ramps)
 
     def horizon(self, lag: timedelta = timedelta(0)) -> datetime:
-        """The first instant that is not read from a source with this lag."""
+        """Returns the instant at which reading stops, for a source whose rows arrive `lag` late."""
         return min(self.as_of - lag, self.decided or self.as_of)
 
     def cutoff(self, horizon: datetime) -> datetime:
-        """Where entries and outcomes without a window stop."""
+        """Returns the earlier of `horizon` and the end. Enrolment, and metrics without a window, stop there."""
         return min(horizon, self.end or horizon)
 
     def day(self, moment: datetime) -> date:
+        """Returns the date of an instant in the experiment's time zone."""
         return moment.astimezone(self.zone).date()
 
     def last_day(self, until: datetime) -> date:
+        """Returns the last local date of a span that stops just before `until`."""
         return self.day(until - timedelta(microseconds=1))
 
     def offsets(self) -> list[tuple[datetime, timedelta]]:
-        """The zone's offset from UTC, as (from when, offset), over the years that the data can touch."""
+        """Lists the zone's offsets from UTC as (from when, offset), over the years that the data can touch."""
 
         def offset(moment: datetime) -> timedelta:
             return moment.astimezone(self.zone).utcoffset() or timedelta(0)
@@ -76,7 +85,9 @@ class Dates:
         moment = datetime(self.start.year - 2 if self.start else 1990, 1, 1, tzinfo=UTC)
         changes = [(moment, offset(moment))]
         while moment <= self.as_of and self.zone.key != "UTC":
-            moment += week if offset(moment + week) == changes[-1][1] else step
-            if offset(moment) != changes[-1][1]:
+            _, current = changes[-1]
+            # Skip whole weeks until one holds a change, then find the change in small steps.
+            moment += week if offset(moment + week) == current else step
+            if offset(moment) != current:
                 changes.append((moment, offset(moment)))
         return changes

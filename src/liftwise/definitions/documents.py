@@ -1,4 +1,4 @@
-"""Reads YAML so that every scalar stays as typed and remembers its line."""
+"""Reads YAML so that every scalar stays the text that was typed, and remembers its file and line for messages."""
 
 import os
 import re
@@ -19,19 +19,21 @@ MAX_DEPTH = 20
 Document = dict[str, Any]
 
 
-class Text(str):
-    """A scalar that knows where it was written, however documents are later merged."""
+class PlacedText(str):
+    """A string that knows where it was written (`experiments/a.yaml:3`), however documents are later merged."""
 
     place: str
 
 
-def placed(value: str, place: str) -> Text:
-    text = Text(value)
+def placed(value: str, place: str) -> PlacedText:
+    """Attaches a place, such as `file:line`, to a string."""
+    text = PlacedText(value)
     text.place = place
     return text
 
 
 def read_document(path: Path, root: Path) -> Document:
+    """Reads a YAML file of keys and values. Messages show its path relative to `root`."""
     shown = str(path.relative_to(root) if path.is_relative_to(root) else path)
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -39,16 +41,20 @@ def read_document(path: Path, root: Path) -> Document:
         content = path.read_bytes()
     except OSError as error:
         raise DefinitionError(f"{shown}: cannot be read: {error.strerror}.") from None
-    if pasted := re.search(rb"(?m)^ *\w+:\xc2\xa0", content):
-        line = content.count(b"\n", 0, pasted.end()) + 1
+    no_break_space = re.search(rb"(?m)^ *\w+:\xc2\xa0", content)
+    if no_break_space:
+        line = content.count(b"\n", 0, no_break_space.end()) + 1
         raise DefinitionError(f"{shown}:{line}: a no-break space follows the colon, as in pasted text. Type a space.")
-    if not isinstance(document := parse(content, shown), dict | None):
+    document = parse(content, shown)
+    if not isinstance(document, dict | None):
         raise DefinitionError(f"{shown}:1: expected lines of the form 'key: value'.")
     return document or {}
 
 
 def parse(content: bytes | str, file: str) -> Any:
+    """Parses YAML into dicts, lists, None and `PlacedText`. `file` is the name that messages give it."""
     try:
+        # A parser holds the state of its document, so threads cannot share one.
         node = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
@@ -59,30 +65,36 @@ def parse(content: bytes | str, file: str) -> Any:
         raise DefinitionError(f"{file}: holds bytes that are not text. Save it as UTF-8.") from None
     except RecursionError:
         raise DefinitionError(f"{file}: nested more than {MAX_DEPTH} deep.") from None
-    return None if node is None else _plain(node, file, count(), 0)
+    return None if node is None else _node_value(node, file, count(), 0)
 
 
 _SYNTAX_FIX = "Check the indentation and brackets, and quote text that holds ': ' or starts with a symbol."
 
 
-def _plain(node: Node, file: str, seen: Iterator[int], depth: int) -> Any:
+def _node_value(node: Node, file: str, value_counter: Iterator[int], depth: int) -> Any:
+    """Converts a YAML node to plain values. The count of values and the depth stop aliases that expand without end."""
     place = f"{file}:{node.start_mark.line + 1}"
-    if next(seen) > MAX_VALUES or depth > MAX_DEPTH:
+    if next(value_counter) > MAX_VALUES or depth > MAX_DEPTH:
         raise DefinitionError(
             f"{place}: with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values "
             f"or {MAX_DEPTH} levels."
         )
     if isinstance(node, SequenceNode):
-        return [_plain(item, file, seen, depth + 1) for item in node.value]
-    if not isinstance(node, MappingNode):
-        return None if str(node.tag).endswith(":null") else placed(node.value, place)
+        return [_node_value(item, file, value_counter, depth + 1) for item in node.value]
+    if isinstance(node, MappingNode):
+        return _mapping_value(node, file, value_counter, depth)
+    return None if str(node.tag).endswith(":null") else placed(node.value, place)
+
+
+def _mapping_value(node: MappingNode, file: str, value_counter: Iterator[int], depth: int) -> Document:
+    """Converts a YAML mapping to a dict. It follows merge keys (`<<: *anchor`) and refuses a repeated key."""
     inherited: Document = {}
     own: Document = {}
     for key_node, value_node in node.value:
         where = f"{file}:{key_node.start_mark.line + 1}"
         if not isinstance(key_node.value, str):
             raise DefinitionError(f"{where}: a key must be a plain name. {_SYNTAX_FIX}")
-        value = _plain(value_node, file, seen, depth + 1)
+        value = _node_value(value_node, file, value_counter, depth + 1)
         bases = value if isinstance(value, list) else [value]
         if key_node.value == "<<" and all(isinstance(base, dict) for base in bases):
             for base in bases:
@@ -96,12 +108,12 @@ def _plain(node: Node, file: str, seen: Iterator[int], depth: int) -> Any:
 
 
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Document:
-    """Like `base | top`, but a key that both have takes its place from `top`."""
+    """Works like `base | top`, except that a key which both have remembers its place in `top`."""
     return {key: value for key, value in base.items() if key not in top} | dict(top)
 
 
 def locate(document: Any, path: Sequence[str | int], fallback: str) -> str:
-    """The file and line of the deepest step of `path` that was written in a file."""
+    """Returns the `file:line` of the deepest step of `path` that was written in a file, or else `fallback`."""
     place = fallback
     for step in path:
         if isinstance(document, Mapping) and step in document:

@@ -1,26 +1,35 @@
-"""Which column of a source joins it to the experiment's units, when there are several kinds of id."""
+"""Decides which column joins a source to the experiment's units.
+
+A source may carry several kinds of id, as in `unit: {user: user_id, device: device_id}`. There `user` is a kind
+and `user_id` is its column.
+"""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from liftwise.definitions.models import Experiment
+from liftwise.definitions.sql_tokens import qualified_names, tokenize
 from liftwise.definitions.suggestions import suggest
 from liftwise.errors import WrongKey
 
 ANY_KIND = ""
 """The kind of a plain `unit: column` that no source declares by kind."""
 
-_TOKEN = re.compile(r"""'(?:[^']|'')*'|--[^\n]*|(?<![\w."])("[^"]+"|\w+)\.("[^"]+"|\w+)|"[^"]*\"""")
-
 
 @dataclass(frozen=True)
 class Link:
+    """How a source joins to the units: by which of its columns, and which kind of id that column holds."""
+
     column: str
     kind: str
 
 
 def ids_of(experiment: Experiment, source: str) -> dict[str, str]:
-    """A source's id columns by kind."""
+    """Returns a source's id columns by kind, as in {"user": "user_id"}.
+
+    A plain `unit: user_id` takes the kind under which another source declares a column of that name.
+    """
     unit = experiment.sources[source].unit
     if not isinstance(unit, str):
         return unit or {}
@@ -30,6 +39,7 @@ def ids_of(experiment: Experiment, source: str) -> dict[str, str]:
 
 
 def unit_kind(experiment: Experiment) -> str:
+    """Returns the kind of id that identifies the experiment's units, or raises if the definition leaves it unclear."""
     ids = ids_of(experiment, experiment.assignment)
     if experiment.unit is None:
         if len(ids) > 1:
@@ -45,8 +55,11 @@ def unit_kind(experiment: Experiment) -> str:
 
 
 def link_of(experiment: Experiment, source: str) -> Link:
-    """By the unit's own id if the source has it; else events go by the mapping, and attributes by another
-    id on the assignment's row."""
+    """Decides how a source joins to the units, or raises if it cannot.
+
+    The units' own kind of id is used if the source has it. Otherwise a source of events joins through the
+    experiment's `mapping`, and a source of attributes through another id on the assignment's row.
+    """
     ids, kind = ids_of(experiment, source), unit_kind(experiment)
     for name in (experiment.assignment, source):
         if experiment.sources[name].unit is None:
@@ -54,10 +67,10 @@ def link_of(experiment: Experiment, source: str) -> Link:
             raise WrongKey(message, "sources", name)
     if kind in ids:
         return Link(ids[kind], kind)
-    bridge = experiment.mapping if experiment.sources[source].time else experiment.assignment
-    carried = ids_of(experiment, bridge) if bridge else {}
+    bridging_source = experiment.mapping if experiment.sources[source].time else experiment.assignment
+    bridged_ids = ids_of(experiment, bridging_source) if bridging_source else {}
     for other in ids:
-        if other in carried and kind in carried:
+        if other in bridged_ids and kind in bridged_ids:
             return Link(ids[other], other)
     own = kind or ids_of(experiment, experiment.assignment)[kind]
     raise WrongKey(
@@ -70,45 +83,55 @@ def link_of(experiment: Experiment, source: str) -> Link:
 
 
 def split_reference(experiment: Experiment, name: str) -> tuple[str, str]:
-    """(source, column) for `source.column` or a bare column of the assignment."""
+    """Splits `source.column` into its two parts. Any other name is a column of the assignment."""
     source, dot, column = name.partition(".")
     return (source, column) if dot and source in experiment.sources else (experiment.assignment, name)
 
 
 def references(experiment: Experiment, sql: str) -> list[tuple[re.Match[str], str]]:
-    """Each `source.column` in a piece of SQL, outside its strings and comments."""
-    matches = (match for match in _TOKEN.finditer(sql) if match[1])
-    named = ((match, match[1].strip('"'), match[2].strip('"')) for match in matches)
-    return [(match, f"{source}.{column}") for match, source, column in named if source in experiment.sources]
+    """Finds each `source.column` in a piece of SQL, as (where it stands, the name without quotes)."""
+    tokens = [token for token in qualified_names(sql) if token.identifiers[0] in experiment.sources]
+    return [(token.match, ".".join(token.identifiers)) for token in tokens]
 
 
 def names_in(sql: str) -> set[str]:
-    """The words and `source.column`s of a piece of SQL, in lower case, outside its strings and comments."""
-    found = re.findall(r"""'(?:[^']|'')*'|--[^\n]*|((?:"[^"]+"|\w+)(?:\.(?:"[^"]+"|\w+))?)""", sql)
-    return {name.replace('"', "").casefold() for name in found if name}
+    """Lists the words and `source.column` names of a piece of SQL in lower case, skipping strings and comments."""
+    return {".".join(token.identifiers).casefold() for token in tokenize(sql) if token.identifiers}
 
 
 def check_ids(experiment: Experiment, metric_sources: set[str]) -> None:
-    e = experiment
-    unit_kind(e)
-    for source in metric_sources | {event.source for event in (e.trigger, e.adoption) if event}:
-        link_of(e, source)
-    named = {
-        "segments": e.segments,
-        "covariates": e.covariates,
-        "cate": e.cate if isinstance(e.cate, tuple) else (),
-        "instruments": e.instruments,
-        "predictions": e.predictions,
-        "policies": [name for sql in e.policies.values() for _, name in references(e, sql)],
-        "where": [name for _, name in references(e, e.where or "")],
-        "exclude": [name for sql in e.exclude.values() for _, name in references(e, sql)],
-    } | {key: [getattr(e, key) or ""] for key in ("cluster", "treatment", "propensity", "placebo", "variant")}
-    for key, names in named.items():
-        for source in {split_reference(e, name)[0] for name in names} - {e.assignment}:
-            if e.sources[source].time:
+    """Raises unless every source in use joins to the units, and every attribute has one value for each unit."""
+    unit_kind(experiment)
+    event_sources = {event.source for event in (experiment.trigger, experiment.adoption) if event}
+    for source in metric_sources | event_sources:
+        link_of(experiment, source)
+    for key, names in _attributes_by_key(experiment).items():
+        for source in {split_reference(experiment, name)[0] for name in names} - {experiment.assignment}:
+            if experiment.sources[source].time:
                 raise WrongKey(
                     f"'{source}' holds events, so a unit has no one value there. Use a source with one row "
                     "a unit, or name a metric.",
                     key,
                 )
-            link_of(e, source)
+            link_of(experiment, source)
+
+
+def _attributes_by_key(experiment: Experiment) -> dict[str, Sequence[str]]:
+    """Lists the unit attributes that each key of the experiment names, as in {"segments": ["users.country"]}."""
+
+    def referenced_in(expressions: Iterable[str]) -> list[str]:
+        return [name for sql in expressions for _, name in references(experiment, sql)]
+
+    attributes: dict[str, Sequence[str]] = {
+        "segments": experiment.segments,
+        "covariates": experiment.covariates,
+        "cate": experiment.cate if isinstance(experiment.cate, tuple) else (),
+        "instruments": experiment.instruments,
+        "predictions": experiment.predictions,
+        "policies": referenced_in(experiment.policies.values()),
+        "where": referenced_in([experiment.where or ""]),
+        "exclude": referenced_in(experiment.exclude.values()),
+    }
+    for key in ("cluster", "treatment", "propensity", "placebo", "variant"):
+        attributes[key] = [getattr(experiment, key) or ""]
+    return attributes

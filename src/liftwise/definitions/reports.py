@@ -18,11 +18,12 @@ from liftwise.definitions.values import Label, Names, Zone
 from liftwise.errors import DefinitionError, WrongKey
 
 _ADDRESS = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[A-Za-z0-9.-]+", re.ASCII)
-_CLOCK_CHANGE = timedelta(hours=3)
-"""No zone's clocks move by more."""
+_LARGEST_CLOCK_CHANGE = timedelta(hours=3)
+"""No time zone moves its clocks by more than this for daylight saving."""
 
 
 def _as_cron(text: str) -> str:
+    """Accepts a cron expression that has five fields and fires at some time."""
     try:
         if len(text.split()) != 5:
             raise CronSimError("It needs five fields")
@@ -35,18 +36,21 @@ def _as_cron(text: str) -> str:
 
 
 def _as_address(text: str) -> str:
+    """Accepts a bare e-mail address, with no display name or line break."""
     if not _ADDRESS.fullmatch(text):
         raise ValueError(f"{text!r} is not an e-mail address. Write name@example.com.")
     return text
 
 
 def _as_site(text: str) -> str:
+    """Accepts the URL of the site, and ends it with a slash."""
     if not re.fullmatch(r"https?://[^\s@?#]+", text):
         raise ValueError("expected an address that starts with https:// and holds no password or query.")
     return text.rstrip("/") + "/"
 
 
 Listed = BeforeValidator(lambda given: given if isinstance(given, list) else [given], json_schema_input_type=list | str)
+"""Lets a key that takes a list be given a single value."""
 Address = Annotated[str, AfterValidator(_as_address)]
 
 
@@ -96,37 +100,45 @@ class Report(Keys):
 
     @model_validator(mode="after")
     def _distinct_recipients(self) -> Self:
+        """Refuses an address that is listed twice."""
         to = self.deliver.email.to if self.deliver.email else ()
-        for address in (address for address in to if to.count(address) > 1):
-            raise WrongKey(f"'{address}' is listed twice. Keep one.", "deliver", "email", "to")
+        for address in to:
+            if to.count(address) > 1:
+                raise WrongKey(f"'{address}' is listed twice. Keep one.", "deliver", "email", "to")
         return self
 
     def slot(self, now: datetime) -> datetime | None:
-        """The latest scheduled time that is not after `now`, in UTC.
+        """Returns the latest scheduled time that is not after `now`, in UTC, or None if there is no schedule.
 
-        A time that the clocks skip falls as long after the change; one that they repeat, on its first showing.
-        What runs every hour goes by the time that passes, whatever the clocks say.
+        When the clocks skip from 02:00 to 03:00, a report set for 02:30 is due at 03:30. When they repeat an
+        hour, it is due only the first time. An hourly report is due every real hour, whatever the clocks do.
         """
         if self.cron is None:
             return None
         zone = ZoneInfo(self.timezone)
-        if self.cron.split()[1] in ("*", "*/1"):
+        hour_field = self.cron.split()[1]
+        if hour_field in ("*", "*/1"):
             just_after = now.astimezone(UTC).replace(microsecond=0) + timedelta(seconds=1)
             return next(CronSim(self.cron, just_after.astimezone(zone), reverse=True)).astimezone(UTC)
-        wall, past = now.astimezone(zone).replace(tzinfo=None), []
-        for reading in CronSim(self.cron, wall + _CLOCK_CHANGE, reverse=True):
-            if (moment := reading.replace(tzinfo=zone, fold=0).astimezone(UTC)) <= now:
+        # Near a change of the clocks, local times are out of order, so every time within reach of one is tried.
+        local_now = now.astimezone(zone).replace(tzinfo=None)
+        past = []
+        for local_time in CronSim(self.cron, local_now + _LARGEST_CLOCK_CHANGE, reverse=True):
+            moment = local_time.replace(tzinfo=zone, fold=0).astimezone(UTC)
+            if moment <= now:
                 past.append(moment)
-            if reading < wall - _CLOCK_CHANGE:
+            if local_time < local_now - _LARGEST_CLOCK_CHANGE:
                 break
         return max(past, default=None)
 
 
 def report_files(catalog: Catalog) -> dict[str, Path]:
+    """Returns the file of each report, by the report's name."""
     return named_files(catalog.root, "reports")
 
 
 def read_report(catalog: Catalog, name: str) -> Report:
+    """Reads and validates one report. Its time zone defaults to the project's."""
     files = report_files(catalog)
     if name not in files:
         raise DefinitionError(f"There is no report '{name}' in {catalog.root / 'reports'}. {suggest(name, files)}")
@@ -135,12 +147,14 @@ def read_report(catalog: Catalog, name: str) -> Report:
 
 
 def report_problems(catalog: Catalog) -> list[str]:
+    """Checks every report of the project, and returns one line for each fault or unknown experiment."""
     problems = []
     for name, path in report_files(catalog).items():
         try:
-            for missing in (each for each in read_report(catalog, name).experiments if each not in catalog.experiments):
-                advice = suggest(missing, catalog.experiments)
-                problems.append(f"{path.relative_to(catalog.root)}: there is no experiment '{missing}'. {advice}")
+            for experiment in read_report(catalog, name).experiments:
+                if experiment not in catalog.experiments:
+                    shown, advice = path.relative_to(catalog.root), suggest(experiment, catalog.experiments)
+                    problems.append(f"{shown}: there is no experiment '{experiment}'. {advice}")
         except DefinitionError as error:
             problems += str(error).splitlines()
     return problems

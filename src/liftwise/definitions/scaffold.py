@@ -1,4 +1,4 @@
-"""The files of an empty project."""
+"""Writes the starter files of a new project, for `liftwise init`."""
 
 import json
 from pathlib import Path
@@ -56,10 +56,12 @@ cron: 0 9 * * MON
 
 
 def schemas() -> dict[str, dict[str, Any]]:
+    """Returns the JSON Schema of each kind of YAML file, which editors use to complete and check keys."""
     experiment = Experiment.model_json_schema()
     assignment = experiment["properties"]["assignment"]
+    # In a file, the assignment may be a source written in place as well as a name.
     assignment["anyOf"] = [{"type": assignment.pop("type")}, {"$ref": "#/$defs/Source"}]
-    del experiment["required"]  # They may come from the project's defaults.
+    del experiment["required"]  # Required keys may come from the project's defaults.
     return {
         "liftwise": Settings.model_json_schema(),
         "warehouse": Shared.model_json_schema(),
@@ -69,7 +71,7 @@ def schemas() -> dict[str, dict[str, Any]]:
 
 
 def write_project(root: Path) -> list[Path]:
-    """Schemas are always rewritten, to match this release."""
+    """Writes the starter files that are missing, and always the schemas. Returns the paths that it wrote."""
     files = {name: text for name, text in _FILES.items() if not (root / name).exists()}
     files |= {f"schemas/{name}.json": json.dumps(schema, indent=1) + "\n" for name, schema in schemas().items()}
     for name, text in files.items():

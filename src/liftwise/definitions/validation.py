@@ -12,9 +12,9 @@ from liftwise.definitions.documents import Document, locate
 from liftwise.definitions.suggestions import suggest
 from liftwise.errors import DefinitionError, WrongKey
 
-Model = TypeVar("Model", bound=BaseModel)
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
-_ALSO_CALLED = {
+_SYNONYMS = {
     "primary": ("metric", "outcome", "outcomes"),
     "variant": ("arm", "group"),
     "control": ("baseline",),
@@ -27,11 +27,12 @@ _ALSO_CALLED = {
     "mean": ("avg", "average"),
     "quantile": ("median", "percentile"),
 }
-"""Words from other tools, which no likeness of spelling would match."""
+"""What other tools call our keys and values. A search for similar names would not find these."""
 _INNER_KEYS = {
     "assignment": ("file", "table", "sql", "time", "time_format", "columns", "categorical", "encoding", "delimiter"),
     "deliver": ("email", "slack", "webhook"),
 }
+"""Keys that people write at the top level, under the key in which they belong."""
 _EXAMPLES = {
     "guardrails": "{latency: 2%}, the largest loss tolerated",
     "split": "{control: 50, variant: 50}",
@@ -40,11 +41,14 @@ _EXAMPLES = {
 
 
 def explain(fault: WrongKey, document: Document, file: str) -> str:
+    """Writes a fault as one line: `experiments/a.yaml:3: metrics.revenue.agg: what is wrong`."""
     keys = ".".join(step for step in fault.path if isinstance(step, str))
-    return f"{locate(document, fault.path, file)}: {keys + ': ' if keys else ''}{fault}"
+    place = locate(document, fault.path, file)
+    return f"{place}: {keys}: {fault}" if keys else f"{place}: {fault}"
 
 
-def validate(model: type[Model], document: Document, file: str) -> Model:
+def validate(model: type[ModelT], document: Document, file: str) -> ModelT:
+    """Builds a pydantic model from a document, or raises a DefinitionError with one line for each fault."""
     try:
         return model.model_validate(document)
     except ValidationError as error:
@@ -52,7 +56,7 @@ def validate(model: type[Model], document: Document, file: str) -> Model:
         # A misspelt key explains a missing one.
         misspelt = {detail["loc"][:-1] for detail in details if detail["type"] == "extra_forbidden"}
         faults = [
-            _fault(model, detail)
+            _reworded(model, detail)
             for detail in details
             if not (detail["type"] == "missing" and detail["loc"][:-1] in misspelt)
         ]
@@ -60,13 +64,19 @@ def validate(model: type[Model], document: Document, file: str) -> Model:
         raise DefinitionError("\n".join(lines)) from None
 
 
-def _fault(model: type[BaseModel], detail: ErrorDetails) -> WrongKey:
+def _reworded(model: type[BaseModel], detail: ErrorDetails) -> WrongKey:
+    """Turns one of pydantic's errors into a message that tells the user what to write."""
     path = tuple(step for step in detail["loc"] if step != "[key]")
     cause = detail.get("ctx", {}).get("error")
     if cause is not None:
         return WrongKey(str(cause), *path, *getattr(cause, "path", ()))
-    given, key, fields = detail["input"], str(path[-1]) if path else "", _fields_at(model, path[:-1])
-    purpose = f" ({' '.join(str(fields[key].description).split()).rstrip('.')})" if key in fields else ""
+    given = detail["input"]
+    key = str(path[-1]) if path else ""
+    fields = _fields_at(model, path[:-1])
+    purpose = ""
+    if key in fields:
+        description = " ".join(str(fields[key].description).split())
+        purpose = f" ({description.rstrip('.')})"
     match detail["type"]:
         case "extra_forbidden":
             message = f"unknown key. {_advice(key, list(fields))}"
@@ -84,15 +94,18 @@ def _fault(model: type[BaseModel], detail: ErrorDetails) -> WrongKey:
 
 
 def _advice(word: str, choices: list[str]) -> str:
-    for meant in (meant for meant in choices if word.lower() in _ALSO_CALLED.get(meant, ())):
-        return f"Did you mean '{meant}'?"
-    for outer in (outer for outer in choices if word in _INNER_KEYS.get(outer, ())):
-        return f"It goes inside '{outer}', as in {outer}: {{{word}: …}}."
+    """Says what to write for an unknown key or value: our word for it, the key that it goes in, or a similar name."""
+    for choice in choices:
+        if word.lower() in _SYNONYMS.get(choice, ()):
+            return f"Did you mean '{choice}'?"
+    for choice in choices:
+        if word in _INNER_KEYS.get(choice, ()):
+            return f"It goes inside '{choice}', as in {choice}: {{{word}: …}}."
     return suggest(word, choices, shown=60)
 
 
 def _fields_at(annotation: Any, path: Sequence[str | int]) -> dict[str, FieldInfo]:
-    """The keys of the model that `path` leads to."""
+    """Returns the fields of the nested model that `path` leads to, looking through unions, dicts and tuples."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = annotation.model_fields
         return _fields_at(fields[str(path[0])].annotation, path[1:]) if path else fields

@@ -1,41 +1,46 @@
-"""Users' columns as outcomes, times and candidates."""
+"""Converts the columns of a user's table to the outcome, the times and the candidate drivers of a search."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from liftwise.definitions.suggestions import suggest
+from liftwise.definitions.values import YES_NO_WORDS
 from liftwise.errors import DataError, DefinitionError
+from liftwise.warehouse.frames import as_pandas, days_since_1970, holds_times
 from liftwise.warehouse.names import find_column
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    if not (isinstance(data, pd.DataFrame) or hasattr(data, "__arrow_c_stream__")):
-        raise DefinitionError(f"Expected a pandas, Polars or Arrow table, not {type(data).__name__}.")
-    frame: pd.DataFrame = (data if isinstance(data, pd.DataFrame) else pa.table(data).to_pandas()).rename(columns=str)
-    for name in frame.columns[frame.columns.duplicated()]:
-        raise DefinitionError(f"Several columns are named '{name}'. Rename all but one.")
-    return frame.reset_index(drop=True)
+    """Converts a pandas, Polars or Arrow table to a DataFrame whose rows are numbered from 0."""
+    return as_pandas(data, file_method="drivers").reset_index(drop=True)
 
 
 def named(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    found = {
-        str(name): find_column(str(name), list(frame.columns))
-        for name in ([names] if isinstance(names, str) else names)
-    }
-    for name in (name for name, column in found.items() if column is None):
-        raise DefinitionError(f"There is no column '{name}'. {suggest(name, list(frame.columns))}")
-    return [str(column) for column in found.values()]
+    """Finds the columns of a frame that the user means by `names`."""
+    return find_columns(names, list(frame.columns))
 
 
-def _typed(values: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Floats, or a categorical of text. Dates count in days."""
+def find_columns(names: Sequence[str], columns: Collection[str]) -> list[str]:
+    """Finds the column that each name means, or raises with a suggestion. One name may be given without a list."""
+    if isinstance(names, str):
+        names = [names]
+    found = []
+    for name in dict.fromkeys(map(str, names)):
+        column = find_column(name, columns)
+        if column is None:
+            raise DefinitionError(f"There is no column '{name}'. {suggest(name, columns)}")
+        found.append(column)
+    return found
+
+
+def _as_numbers_or_categories(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Converts a column to floats where its type allows, and else to categories. Times count in days."""
+    if holds_times(values):
+        return days_since_1970(values)
     kind = pd.api.types.infer_dtype(values)
-    if kind in ("datetime64", "datetime", "date"):
-        return (pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
     if kind in ("timedelta64", "timedelta"):
         return pd.to_timedelta(values) / pd.Timedelta(days=1)
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):
@@ -44,11 +49,15 @@ def _typed(values: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def as_outcome(given: "pd.Series[Any]") -> "pd.Series[float]":
-    values = _typed(given)
+    """Converts the outcome column to floats, reading yes/no words as 1 and 0. Other text or infinity is an error."""
+    values = _as_numbers_or_categories(given)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        answers = given.astype(str).str.lower().replace({"yes": "1", "no": "0", "true": "1", "false": "0"})
+        digits = {word: str(number) for word, number in YES_NO_WORDS.items()}
+        answers = given.astype(str).str.strip().str.lower().replace(digits)
         values = pd.to_numeric(answers, errors="coerce").astype(float)
-        for text in given[values.isna() & given.notna()][:1]:
+        unreadable = given[values.isna() & given.notna()]
+        if len(unreadable):
+            text = unreadable.iloc[0]
             raise DataError(f"The outcome '{given.name}' must be a number or yes/no, but holds '{text}'. Recode it.")
     if np.isinf(values).any():
         raise DataError(f"The outcome '{given.name}' holds infinite values, so it has no mean. Filter them out.")
@@ -56,7 +65,11 @@ def as_outcome(given: "pd.Series[Any]") -> "pd.Series[float]":
 
 
 def as_times(given: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Numbers, or time stamps: on the local clock if they are whole days there, and else in UTC."""
+    """Converts the time column to numbers, or to time stamps with no zone.
+
+    Time stamps that all show one time of day in their own zone keep their local clock, so that daily steps stay
+    even across daylight saving. Others are converted to UTC.
+    """
     if pd.api.types.is_numeric_dtype(given):
         if np.isinf(given).any():
             raise DataError(f"The time '{given.name}' holds infinite values. Filter them out.")
@@ -66,15 +79,18 @@ def as_times(given: "pd.Series[Any]") -> "pd.Series[Any]":
     if isinstance(given.dtype, pd.DatetimeTZDtype) and given.dt.time.nunique() == 1:
         return pd.Series(given.dt.tz_localize(None))
     stamps = pd.to_datetime(given.astype(object), errors="coerce", utc=True, format="ISO8601")
-    for text in given[stamps.isna()][:1]:
+    unreadable = given[stamps.isna()]
+    if len(unreadable):
+        text = unreadable.iloc[0]
         raise DataError(f"The time '{given.name}' holds '{text}'. Give numbers, or dates as in 2026-03-02.")
     return stamps.dt.tz_localize(None)
 
 
 def as_candidates(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Returns the columns that could be drivers, as floats or categories, and a note on each one left out."""
     usable, notes = {}, []
     for name, given in frame.items():
-        values = _typed(given)
+        values = _as_numbers_or_categories(given)
         if values.nunique(dropna=False) < 2:
             notes.append(f"'{name}' never varies, and was left out.")
         elif isinstance(values.dtype, pd.CategoricalDtype) and 2 * values.nunique() > len(values):

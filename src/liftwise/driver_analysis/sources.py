@@ -1,6 +1,6 @@
-"""Drivers in a file, or in a source of a project."""
+"""Runs a search for drivers on a file, or on a source of a project."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +10,10 @@ import pandas as pd
 from liftwise.definitions.catalog import Catalog, define
 from liftwise.definitions.dates import Dates
 from liftwise.definitions.ids import ids_of
+from liftwise.definitions.models import Experiment
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.suggestions import suggest
-from liftwise.driver_analysis.columns import named
+from liftwise.driver_analysis.columns import find_columns
 from liftwise.driver_analysis.search import Question, find_drivers
 from liftwise.errors import DefinitionError
 from liftwise.results.drivers import Drivers
@@ -22,27 +23,63 @@ from liftwise.warehouse.queries.source_rows import read_table
 from liftwise.warehouse.units.sources import Sources
 from liftwise.warehouse.values import Value
 
+_SOURCE = "data"
+"""The name under which the file or source is opened, and by which messages call it."""
+
 
 def drivers_in(
     catalog: Catalog, warehouse: Callable[[], AbstractContextManager[Warehouse]], name: str, question: Question
 ) -> Drivers:
-    """A source's ids and its time are no candidates. A file needs no warehouse."""
-    known, paths = catalog.shared["sources"], [path for path in (catalog.root / name, Path(name)) if path.is_file()]
-    if name not in known and not paths:
-        raise DefinitionError(f"There is no file or source '{name}' in {catalog.root}. {suggest(name, known)}")
-    source = known[name] if name in known else {"file": str(paths[0].resolve())}
-    e = define(name, {"assignment": "data", "sources": {"data": source}, "primary": ["none"]}, {}, name).experiment
-    own = e.sources["data"]
-    with connect(None, catalog.root) if own.file else warehouse() as opened:
-        sources = Sources(Plan(name, e, Dates.of(e, None), (), {}), opened)
-        relation = sources["data"]
-        values = {column: relation.column(column) for column in relation.kinds}
-        for column in (str(find_column(label, values)) for label in own.categorical):
-            values[column] = Value(values[column].text(), "text", opened.dialect)
-        if own.time:
-            values[str(find_column(own.time, values))] = Value(sources.time("data").stored, "timestamp", opened.dialect)
-        frame = read_table(relation, values)
-    for column in (column for column, value in values.items() if value.is_time):
-        frame[column] = pd.to_datetime(frame[column], unit="D").dt.round("ms")
-    keys = [*ids_of(e, "data").values(), *filter(None, [own.time])]
-    return find_drivers(frame, replace(question, exclude=[*named(frame, question.exclude), *keys]))
+    """Searches the source or file called `name` for drivers. A source's id and time columns are not candidates.
+
+    Only the columns that the question needs are read, so a bad cell in any other does not matter.
+    `warehouse` opens the project's connection, which a file does not need.
+    """
+    experiment = _experiment_around(catalog, name)
+    source = experiment.sources[_SOURCE]
+    key_names = list(ids_of(experiment, _SOURCE).values())
+    if source.time:
+        key_names.append(source.time)
+    with connect(None, catalog.root) if source.file else warehouse() as opened:
+        sources = Sources(Plan(name, experiment, Dates.of(experiment, None), (), {}), opened)
+        columns = list(sources[_SOURCE].kinds)
+        roles = [role for role in (question.outcome, question.time, question.series) if role is not None]
+        left_out = find_columns(question.exclude, columns) + find_columns(key_names, columns)
+        offered = columns if question.features is None else find_columns(question.features, columns)
+        candidates = [column for column in offered if column not in left_out]
+        frame = _read_columns(sources, dict.fromkeys(find_columns(roles, columns) + candidates))
+    return find_drivers(frame, replace(question, features=candidates, exclude=()))
+
+
+def _experiment_around(catalog: Catalog, name: str) -> Experiment:
+    """Wraps a shared source or a file in a minimal experiment, because sources are opened through one."""
+    shared = catalog.shared["sources"]
+    paths = [path for path in (catalog.root / name, Path(name)) if path.is_file()]
+    if name in shared:
+        source = shared[name]
+    elif paths:
+        source = {"file": str(paths[0].resolve())}
+    else:
+        raise DefinitionError(f"There is no file or source '{name}' in {catalog.root}. {suggest(name, shared)}")
+    return define(name, {"assignment": _SOURCE, "sources": {_SOURCE: source}, "primary": ["none"]}, {}, name).experiment
+
+
+def _read_columns(sources: Sources, columns: Collection[str]) -> pd.DataFrame:
+    """Reads these columns of the source: `categorical` ones as text, times as time stamps, and numbers as floats."""
+    relation, dialect = sources[_SOURCE], sources.warehouse.dialect
+    source = sources.plan.experiment.sources[_SOURCE]
+    categorical = {find_column(label, relation.kinds) for label in source.categorical}
+    time_column = find_column(source.time, relation.kinds) if source.time else None
+    values = {}
+    for column in columns:
+        if column == time_column:
+            values[column] = Value(sources.time(_SOURCE).stored, "timestamp", dialect)
+        elif column in categorical:
+            values[column] = Value(relation.column(column).text(), "text", dialect)
+        else:
+            values[column] = relation.column(column)
+    frame = read_table(relation, values)
+    for column, value in values.items():
+        if value.is_time:
+            frame[column] = pd.to_datetime(frame[column], unit="D").dt.round("ms")
+    return frame

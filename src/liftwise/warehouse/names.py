@@ -1,4 +1,4 @@
-"""Finding columns by the names that people type, and naming our own."""
+"""Finds columns by the names that people type, and makes names for the columns that liftwise adds."""
 
 import re
 from collections import Counter
@@ -6,38 +6,57 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
+from liftwise.definitions.sql_tokens import tokenize
 from liftwise.errors import DataError
 
 
-def folded(text: str) -> str:
+def normalized_name(text: str) -> str:
+    """Drops the differences that people overlook in a name: `"Order Value"` becomes `order_value`."""
     return re.sub(r"[\s_]+", "_", text.strip('" \t').casefold())
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:
-    """As typed; else the only column that differs just in letter case, quotes, spaces or underscores."""
+    """Finds the column that a name means, or returns None.
+
+    An exact match wins. Otherwise there must be just one column that differs only in letter case, quotes, spaces
+    or underscores.
+    """
     if name in columns:
         return name
-    alike = [column for column in columns if folded(column) == folded(name)]
+    alike = [column for column in columns if normalized_name(column) == normalized_name(name)]
     return alike[0] if len(alike) == 1 else None
 
 
 def distinct_names(names: Sequence[str], texts: Collection[str]) -> list[int]:
-    """Which columns to keep. SQL cannot tell names apart by letter case, so of such twins only the one that
-    a definition's `texts` spell exactly is kept."""
-    words = {word for text in texts for word in (text, text.partition(".")[2], *re.findall(r"\w+", text))}
-    alike = Counter(name.casefold() for name in names)
-    kept = [i for i, name in enumerate(names) if name and (alike[name.casefold()] == 1 or name in words or not texts)]
-    for name, count in Counter(names[i].casefold() for i in kept).items():
+    """Returns the positions of the columns to keep, so that no two names differ only in letter case.
+
+    SQL cannot tell `Spend` from `spend`. Of such a pair, the one that the definition's `texts` write exactly is
+    kept. It is an error if they write both, or if there are no texts to choose by. Unnamed columns are dropped.
+    """
+    mentioned = set(texts)
+    for text in texts:
+        mentioned.add(text.partition(".")[2])
+        for token in tokenize(text):
+            mentioned.update(token.identifiers)
+    occurrences = Counter(name.casefold() for name in names)
+    kept = []
+    for position, name in enumerate(names):
+        is_unique = occurrences[name.casefold()] == 1
+        if name and (is_unique or name in mentioned or not texts):
+            kept.append(position)
+    for name, count in Counter(names[position].casefold() for position in kept).items():
         if count > 1:
             raise DataError(f"{count} columns are named '{name}', letter case aside. Rename all but one.")
     return kept
 
 
 def raw_table(sql: str) -> sa.TableClause:
-    """Anything that may follow FROM, exactly as written."""
+    """Wraps any SQL that may follow FROM as a SQLAlchemy table, without quoting it."""
     return sa.table(sa.quoted_name(sql, False))
 
 
 def alias(prefix: str, index: int, name: str) -> str:
-    """A name that is legal and unique on every engine, and still tells a reader of the SQL what it holds."""
+    """Makes a column name that is legal on every engine and still readable: ("y", 2, "Net sales") gives
+    `y2_net_sales`.
+    """
     return f"{prefix}{index}_{re.sub(r'[^a-z0-9]+', '_', name.lower())[:30]}"

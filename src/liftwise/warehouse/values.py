@@ -1,53 +1,50 @@
-"""Users' SQL and typed columns as numbers, conditions and labels."""
+"""Builds the SQL that converts a column or a user's expression to a number, a label, an id or a condition."""
 
-import re
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from liftwise.definitions.values import TRUTHS
+from liftwise.definitions.sql_tokens import without_final_semicolons
+from liftwise.definitions.values import NO_WORDS, YES_WORDS
 from liftwise.errors import DataError
 from liftwise.warehouse.clock import DAY
 from liftwise.warehouse.engines.dialects import Column, Dialect, Kind
 
-_QUOTED_OR_END = re.compile(r"""('(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?\*/)|;(?=(?:\s|;|--[^\n]*+)*+\Z)""", re.S)
-
 
 def enclosed(sql: str) -> str:
-    """In brackets, safe from a closing semicolon or comment."""
-    sql = _QUOTED_OR_END.sub(lambda match: match[1] or "", sql).strip()
+    """Puts a user's SQL in parentheses, so that a final semicolon or comment cannot break the statement around it."""
+    sql = without_final_semicolons(sql).strip()
     return f"({sql}\n)" if "--" in sql else f"({sql})"
 
 
-def _words_for(bit: int) -> list[str]:
-    return [word for word, meaning in TRUTHS.items() if meaning == bit]
-
-
 def verbatim(sql: str) -> Column:
+    """Wraps a user's SQL expression as a SQLAlchemy column, without changing what it says."""
     return sa.literal_column(enclosed(sql))
 
 
 @dataclass(frozen=True)
 class Value:
-    """An expression whose type is known."""
+    """A SQL expression together with its type, which decides how it is converted."""
 
     column: Column
     kind: Kind
     dialect: Dialect
     not_a_number: str | None = None
-    """Of a file's column of words: says where the first of them is."""
+    """For a file's column that holds words: the error to raise if it is used as a number."""
     may_be_nan: bool = True
 
     @property
     def is_label(self) -> bool:
+        """Whether the values are categories (text or booleans) and not amounts."""
         return self.kind in ("text", "boolean")
 
     @property
     def is_time(self) -> bool:
+        """Whether the values are dates or time stamps."""
         return self.kind in ("date", "timestamp")
 
     def number(self) -> Column:
-        """A double, with NaN as null. Times are days since 1970."""
+        """Converts to a double. NaN becomes null, yes/no words become 1 and 0, and times become days since 1970."""
         double = self.dialect.double
         if self.not_a_number:
             raise DataError(self.not_a_number)
@@ -60,36 +57,41 @@ class Value:
         column = self.column
         if self.kind == "text":
             word = sa.func.lower(sa.func.trim(self.text()))
-            column = sa.case(*((word.in_(_words_for(bit)), str(bit)) for bit in (0, 1)), (word != "", self.text()))
+            column = sa.case((word.in_(NO_WORDS), "0"), (word.in_(YES_WORDS), "1"), (word != "", self.text()))
         return self.dialect.without_nan(double(column))
 
     def text(self) -> Column:
-        """Engines write a double each in their own way (1, 1.0, 1.0E0), so the usual ones are spelt out."""
+        """Converts to text that is the same on every engine.
+
+        Engines print a double each in their own way (1, 1.0, 1.0E0), so whole numbers and short decimals are
+        formatted here.
+        """
         dialect, text = self.dialect, self.dialect.text
         if self.kind != "number":
             return text(self.column)
         number, decimal = dialect.double(self.column), dialect.decimal(self.column)
-        whole = (sa.func.abs(number) < dialect.double(9e18)) & (self.column == sa.func.floor(self.column))
-        short = sa.case((dialect.double(decimal) == number, text(sa.func.regexp_replace(text(decimal), "0+$", ""))))
+        is_whole = (sa.func.abs(number) < dialect.double(9e18)) & (self.column == sa.func.floor(self.column))
+        without_trailing_zeros = text(sa.func.regexp_replace(text(decimal), "0+$", ""))
+        short_decimal = sa.case((dialect.double(decimal) == number, without_trailing_zeros))
         return sa.case(
-            (whole, text(sa.cast(self.column, sa.BigInteger))),
-            (sa.func.abs(number) < 1_000_000, sa.func.coalesce(short, text(self.column))),
+            (is_whole, text(sa.cast(self.column, sa.BigInteger))),
+            (sa.func.abs(number) < 1_000_000, sa.func.coalesce(short_decimal, text(self.column))),
             (self.number().is_not(None), text(self.column)),
         )
 
     def id(self) -> Column:
-        """In a form that every engine can compare, order and hand over."""
+        """Converts to a form of id that every engine can compare, sort and return."""
         return self.text() if self.kind == "text" else self.column
 
     def digits(self) -> Column:
-        """An id without what a number would not keep: spaces, leading zeros and a closing `.0`."""
+        """Converts an id to text without spaces, leading zeros or a final `.0`, so that " 007" matches the number 7."""
         text = sa.func.regexp_replace(sa.func.nullif(sa.func.trim(self.text()), ""), "[.]0+$", "")
         return sa.func.regexp_replace(text, "^0+", "")
 
     def truth(self) -> Column:
-        """Neither null, zero nor false."""
+        """Converts to a condition, which holds unless the value is null, empty, zero, false or a word for no."""
         if self.kind == "boolean":
             return self.column
         if self.kind == "text":
-            return sa.func.lower(sa.func.trim(self.text())).not_in(["", "0", *_words_for(0)])
+            return sa.func.lower(sa.func.trim(self.text())).not_in(["", "0", *NO_WORDS])
         return self.column.is_not(None) if self.is_time else self.number() != 0

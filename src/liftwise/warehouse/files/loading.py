@@ -15,7 +15,7 @@ from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.files.formats import Cells, call, quoted, read_csv, read_excel, read_jsonl
 from liftwise.warehouse.files.inference import Fault, Reading, Role
-from liftwise.warehouse.names import distinct_names, find_column, folded
+from liftwise.warehouse.names import distinct_names, find_column, normalized_name
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet"} | dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl")
 _FORMATS |= dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel")
@@ -44,11 +44,11 @@ def read_file(
     names, table, faults = _stacked(files, texts or ())
     if not warehouse.execute(warehouse.sql(sa.select(table.c.place).limit(1))):
         raise DataError(f"{source.file} has a header and no rows. Check how it was saved.")
-    mentioned, columns = folded(" ".join(texts or ())), []
+    mentioned, columns = normalized_name(" ".join(texts or ())), []
     known = {find_column(name, names): role for name, role in (roles or {}).items()}
     european = any(cells.european for cells in files.values())
     for index, name in enumerate(names):
-        used = texts is None or folded(name) in mentioned
+        used = texts is None or normalized_name(name) in mentioned
         role = known.get(name, "value") if used else "words"
         column, fault = Reading(
             warehouse, source, list(files), table, table.c[f"c{index}"], name, role, european
@@ -83,10 +83,10 @@ def _format(path: Path, source: Source) -> str:
 
 def _absent(headers: Mapping[str, Collection[str]]) -> dict[str, Fault]:
     """A column that one file of several lacks would be empty there, and a sum of it too low."""
-    everywhere = {name: folded(name) for header in headers.values() for name in header}
+    everywhere = {name: normalized_name(name) for header in headers.values() for name in header}
     faults: dict[str, Fault] = {}
     for file, header in headers.items():
-        own = set(map(folded, header))
+        own = set(map(normalized_name, header))
         advice = "Add it there, or say what it is when empty in 'columns', as coalesce(amount, 0)."
         lacked = [name for name, key in everywhere.items() if key not in own]
         faults |= {name: Fault(f"{file} has no column '{name}', though other files do. {advice}") for name in lacked}
