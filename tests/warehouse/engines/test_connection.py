@@ -15,9 +15,10 @@ import pytest
 import sqlalchemy as sa
 
 from liftwise import DataError
-from liftwise.warehouse.engines.connection import BYTES_A_THREAD, connect
+from liftwise.warehouse.engines.connection import connect
 from liftwise.warehouse.engines.dialects import DuckDB
-from liftwise.warehouse.engines.self_test import check_answers, questions
+from liftwise.warehouse.engines.duckdb_limits import BYTES_PER_THREAD
+from liftwise.warehouse.engines.self_test import check_self_test, self_test_query
 from liftwise.warehouse.order_statistics import column_ladders
 from tests.warehouses import SOURCES, effect, exposures, on_every_engine, orders
 
@@ -47,10 +48,10 @@ def wait_until_running(shop, count):
 
 
 @on_every_engine
-def test_the_known_answer_is_right_on_every_engine_that_is_run(warehouse):
+def test_the_self_test_passes_on_every_engine_that_is_run(warehouse):
     with connect(warehouse.load(orders=BOUGHT).url, warehouse.root) as opened:
-        query, expected = questions(opened.dialect)
-        check_answers(warehouse.engine, lambda: opened.rows(query, "CheckResult"), expected)
+        query, expected = self_test_query(opened.dialect)
+        check_self_test(warehouse.engine, lambda: opened.rows(query, "CheckResult"), expected)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ def test_duckdb_is_held_to_its_share_of_memory_and_a_notebook_gets_its_own_back(
         before = notebook.execute("set threads = 1; set memory_limit = '64GiB'").execute(asked).fetchone()
         with connect("duckdb:///own.duckdb", tmp_path) as warehouse:
             ((limit, folder),) = warehouse.execute(asked)
-        assert limit == pytest.approx(BYTES_A_THREAD, rel=0.05) and folder != before[1]
+        assert limit == pytest.approx(BYTES_PER_THREAD, rel=0.05) and folder != before[1]
         assert notebook.execute(asked).fetchone() == before
     with connect("duckdb:///own.duckdb?memory_limit=512GiB", tmp_path) as warehouse:
         assert warehouse.execute(asked)[0][0] == 2**39

@@ -1,13 +1,11 @@
 """One connection to a warehouse, and the record of what was run on it."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from math import isfinite
 from pathlib import Path
-from secrets import token_hex
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
@@ -20,46 +18,53 @@ from liftwise.definitions.values import duration_text
 from liftwise.errors import DataError, QueryError, Unavailable
 from liftwise.warehouse.engines.dialects import Kind
 from liftwise.warehouse.engines.dialects import Query as Query
-from liftwise.warehouse.engines.self_test import check_answers, questions
+from liftwise.warehouse.engines.duckdb_limits import limited_memory
+from liftwise.warehouse.engines.self_test import check_self_test, self_test_query
 from liftwise.warehouse.engines.urls import DIALECTS, one_line, open_connection, read_url
 
 T = TypeVar("T")
 RETRY_WAITS = (0.5, 2.0, 8.0)
-"""Seconds before each further try, once a connection has dropped."""
-BYTES_A_THREAD = 3_500_000_000
+"""The seconds to wait before each retry after a connection has dropped."""
 
 
 @dataclass(frozen=True)
 class Statement:
+    """A SQL statement that read data, and what it was for, as the page shows them."""
+
     purpose: str
     sql: str
 
 
 class Warehouse:
-    """Statements are sent with their values written in, so the SQL on the page is the SQL that ran.
+    """An open connection, for use by one thread. Get one from `connect`.
 
-    On a server no statement depends on an earlier one, so any of them can be sent again on a new connection.
+    Statements are sent with their values written in, so the SQL on the page is the SQL that ran. On a server no
+    statement depends on an earlier one, so any of them can be sent again on a new connection.
     """
 
     def __init__(self, url: sa.URL, root: Path, timeout: timedelta) -> None:
-        self.root, self._url, self._seconds = root, url, round(timeout.total_seconds())
+        self.root = root
+        self._url = url
+        self._timeout_seconds = round(timeout.total_seconds())
         self.dialect = DIALECTS[url.get_backend_name()]
         self.keeps_tables = self.dialect.embedded
         self.statements: list[Statement] = []
         self.scratch = ExitStack()
-        """Holds temporary files and settings until the warehouse is left."""
+        """Deletes temporary files and puts settings back when the `connect` block ends."""
         self.frames: dict[str, set[str]] = {}
-        """The caller's own tables in memory, each with its columns that are known to hold no NaN."""
-        self._names = 0
+        """For each registered table, the float columns that are known to hold no NaN."""
+        self._names_made = 0
         try:
             self.connection = open_connection(url)
-            self.dialect.prepare(self.connection, self._seconds)
+            self.dialect.prepare(self.connection, self._timeout_seconds)
         except DataError:
             raise
         except Exception as error:  # Each driver has errors of its own, and some pass on their HTTP library's.
             self.close()
-            said = one_line(_cause(error), url).rstrip(".")
-            raise Unavailable(f"Cannot connect to the warehouse: {said}. Check 'warehouse' in liftwise.yaml.") from None
+            reason = one_line(_driver_error(error), url).rstrip(".")
+            raise Unavailable(
+                f"Cannot connect to the warehouse: {reason}. Check 'warehouse' in liftwise.yaml."
+            ) from None
         self._prepared = True
         # The named style leaves '%' and ':' in users' SQL alone. Only doubles are ever divided.
         self._compiler = type(self.connection.dialect)(paramstyle="named")  # type: ignore[call-arg]
@@ -67,147 +72,143 @@ class Warehouse:
         self._compiler.div_is_floordiv = False
 
     def close(self) -> None:
-        with suppress(Exception):  # It may be gone already, and nothing was written.
+        """Closes the connection, even one that has already failed."""
+        with suppress(Exception):  # It may be connection_lost already, and nothing was written.
             self.connection.close()
 
     def sql(self, query: sa.ClauseElement) -> str:
+        """Compiles a query to this engine's SQL, with its values written in."""
         return str(query.compile(dialect=self._compiler, compile_kwargs={"literal_binds": True}))
 
     def execute(self, sql: str, purpose: str | None = None) -> list[Any]:
-        """Statements with a purpose are those that read data, and are recorded."""
+        """Runs SQL and returns its rows. If `purpose` is given, the statement is recorded in `statements`."""
 
         def fetch() -> list[Any]:
             result = self.connection.exec_driver_sql(sql)
             return list(result.all()) if result.returns_rows else []
 
-        return self._run(sql, purpose, fetch)
+        return self._run_with_retries(sql, purpose, fetch)
 
     def rows(self, query: Query, purpose: str) -> list[Any]:
+        """Runs and records a query, and returns its rows."""
         return self.execute(self.sql(query), purpose)
 
     def arrow(self, query: Query, purpose: str) -> pa.Table:
+        """Runs and records a query, and returns its result as an Arrow table."""
         sql = self.sql(query)
-        return self._run(sql, purpose, lambda: self.dialect.arrow(self.connection, sql))
+        return self._run_with_retries(sql, purpose, lambda: self.dialect.arrow(self.connection, sql))
 
     def each_batch(self, query: Query, purpose: str, rows: int, use: Callable[[pa.RecordBatch], None]) -> None:
-        """On the embedded engine: hands over a result of any size, so many rows at a time."""
+        """Runs a query on DuckDB and calls `use` on each batch of `rows` rows, so the whole is never in memory."""
         sql = self.sql(query)
 
         def stream() -> None:
             for batch in self.connection.connection.execute(sql).to_arrow_reader(rows):
                 use(batch)
 
-        self._run(sql, purpose, stream)
+        self._run_with_retries(sql, purpose, stream)
 
     def kinds(self, query: Query) -> dict[str, Kind]:
-        """The type of each column, without reading a row."""
+        """Returns the type of each of a query's columns, without reading a row."""
         sql = self.sql(query.limit(0))
 
         def describe() -> dict[str, Kind]:
             with self.connection.exec_driver_sql(sql) as result:
                 return {str(described[0]): self.dialect.kind(described) for described in result.cursor.description}
 
-        return self._run(sql, None, describe)
+        return self._run_with_retries(sql, None, describe)
 
     def register(self, name: str, table: pa.Table) -> None:
+        """Makes an Arrow table readable by name on this DuckDB connection."""
         self.connection.connection.register(name, table)
         floats = [field.name for field in table.schema if pa.types.is_floating(field.type)]
+        # A finite sum proves that a column holds no NaN, which saves a check on every row later.
         self.frames[name] = {column for column in floats if isfinite(pc.sum(table[column], min_count=0).as_py())}
 
     def name(self, stem: str) -> str:
-        self._names += 1
-        return f"lw_{stem}_{self._names}"
+        """Makes a name for a temporary object that is unique on this connection, such as `lw_cells_3`."""
+        self._names_made += 1
+        return f"lw_{stem}_{self._names_made}"
 
     def keep(self, query: Query, stem: str, purpose: str) -> sa.FromClause:
-        """A result that several statements read: a temporary table where allowed, else a CTE."""
+        """Makes a query's result reusable: as a temporary table where that is allowed, and else as a CTE."""
         name = self.name(stem)
         if not self.keeps_tables:
             return query.cte(name)
         self.execute(f"CREATE TEMPORARY TABLE {name} AS\n{self.sql(query)}", purpose)
         return sa.table(name, *(sa.column(column.name, column.type) for column in query.selected_columns))
 
-    def _run(self, sql: str, purpose: str | None, read: Callable[[], T]) -> T:
+    def _run_with_retries(self, sql: str, purpose: str | None, read: Callable[[], T]) -> T:
+        """Calls `read` under the time limit, and calls it again on a new connection if this one drops."""
         if purpose:
             self.statements.append(Statement(purpose, sql))
         waits = list(RETRY_WAITS)
         while True:
             began = monotonic()
             try:
-                self._restore()
-                with self.dialect.limited(self.connection, self._seconds):
+                self._reconnect_if_needed()
+                with self.dialect.limited(self.connection, self._timeout_seconds):
                     return read()
             except Exception as error:
                 self._raise_unless_dropped(error, monotonic() - began, purpose)
                 if not waits:
                     raise Unavailable(
                         f"The connection to the warehouse was lost, and {len(RETRY_WAITS)} more tries failed: "
-                        f"{one_line(_cause(error), self._url)}"
+                        f"{one_line(_driver_error(error), self._url)}"
                     ) from None
                 self.close()
                 sleep(waits.pop(0))
 
-    def _restore(self) -> None:
-        """After a failure, which in PostgreSQL also ends the transaction and its settings."""
+    def _reconnect_if_needed(self) -> None:
+        """Sets the session up again after a failure, which in PostgreSQL ends the transaction and its settings."""
         if not self._prepared:
             if self.connection.closed:
                 self.connection = open_connection(self._url)
             self.connection.rollback()
-            self.dialect.prepare(self.connection, self._seconds)
+            self.dialect.prepare(self.connection, self._timeout_seconds)
             self._prepared = True
 
     def _raise_unless_dropped(self, error: Exception, seconds: float, purpose: str | None) -> None:
-        cause = _cause(error)
+        """Raises the right error for a statement that failed after `seconds`. Returns only if a retry may help."""
+        cause = _driver_error(error)
         if isinstance(cause.__cause__ or cause.__context__, KeyboardInterrupt):
             self.dialect.cancel(self.connection.connection, None)  # DuckDB stops waiting, but its threads go on.
             raise KeyboardInterrupt from None
-        self._prepared = self.dialect.embedded
-        if seconds >= self._seconds:
+        if not self.dialect.embedded:
+            self._prepared = False
+        if seconds >= self._timeout_seconds:
+            statement = f"A statement ({purpose})" if purpose else "A statement"
             raise Unavailable(
-                f"A statement{f' ({purpose})' if purpose else ''} ran past the limit of "
-                f"{duration_text(timedelta(seconds=self._seconds))} and was stopped. Raise 'timeout' in "
+                f"{statement} ran past the limit of "
+                f"{duration_text(timedelta(seconds=self._timeout_seconds))} and was stopped. Raise 'timeout' in "
                 "liftwise.yaml, or read less with a shorter 'pre_period'."
             ) from None
-        gone = self.connection.closed or self.connection.invalidated or self.dialect.dropped(cause)
-        if self.dialect.embedded or not gone:
+        connection_lost = self.connection.closed or self.connection.invalidated or self.dialect.dropped(cause)
+        if self.dialect.embedded or not connection_lost:
             raise QueryError(one_line(cause, self._url)) from None
 
 
-def _cause(error: Exception) -> BaseException:
+def _driver_error(error: Exception) -> BaseException:
+    """Unwraps the driver's own exception from SQLAlchemy's."""
     return getattr(error, "orig", None) or error
-
-
-def _bound_memory(warehouse: Warehouse) -> None:
-    """DuckDB would take 80% of the machine before it used the disk, and then a folder that other processes share.
-
-    A notebook may share the settings, so they are put back; where its own use forbids a change, none is made.
-    """
-
-    def change(**settings: str) -> None:
-        with suppress(QueryError):
-            for name, value in settings.items():
-                warehouse.execute(f"SET {name} = {warehouse.sql(sa.literal(value))}")
-
-    settings = "parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
-    ((allowed, threads, folder),) = warehouse.execute(f"SELECT {settings}, current_setting('temp_directory')")
-    if allowed > BYTES_A_THREAD * threads and folder and os.access(Path(folder).parent, os.W_OK):
-        change(temp_directory=f"{folder}.{token_hex(4)}", memory_limit=f"{BYTES_A_THREAD * threads}B")
-        warehouse.scratch.callback(change, memory_limit=f"{allowed}B", temp_directory=folder)
 
 
 @contextmanager
 def connect(
     url: str | None, root: Path, tables: Mapping[str, pa.Table] | None = None, timeout: timedelta = TIMEOUT
 ) -> Iterator[Warehouse]:
-    """Without a URL, an in-memory DuckDB that holds `tables`."""
+    """Opens the warehouse at a SQLAlchemy URL for the length of a `with` block. No URL means an in-memory DuckDB.
+
+    Relative paths start at `root`. `tables` are Arrow tables that DuckDB can then read by name.
+    """
     address = read_url(url or "duckdb:///:memory:", root)
     with closing(Warehouse(address, root, timeout)) as warehouse, warehouse.scratch:
         if not warehouse.dialect.proven:
-            query, expected = questions(warehouse.dialect)
-            check_answers(address.get_backend_name(), lambda: warehouse.rows(query, "Check a known answer"), expected)
+            query, expected = self_test_query(warehouse.dialect)
+            check_self_test(address.get_backend_name(), lambda: warehouse.rows(query, "Check a known answer"), expected)
         if warehouse.dialect.embedded:
             warehouse.execute(f"SET file_search_path = {warehouse.sql(sa.literal(str(root)))}")
-            if not {"memory_limit", "max_memory"} & set(address.query):
-                _bound_memory(warehouse)
+            warehouse.scratch.enter_context(limited_memory(address, warehouse.execute))
         for name, table in (tables or {}).items():
             warehouse.register(name, table)
         yield warehouse

@@ -1,4 +1,7 @@
-"""How the engines that CI runs differ. Time is whole microseconds since 1970, so no interval type is needed."""
+"""What SQL engines do differently: the base class, and the engines that CI runs.
+
+Times are handled as whole microseconds since 1970, so no engine's interval type is needed.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,10 +18,12 @@ from liftwise.errors import DataError
 from liftwise.stats.products import TINY
 
 Column = sa.ColumnElement[Any]
+"""Any SQL expression."""
 Query = sa.Select[*tuple[Any, ...]]
 Kind = Literal["boolean", "integer", "number", "date", "timestamp", "text"]
+"""The types of column that liftwise tells apart. Any other type counts as text."""
 
-_KINDS: dict[Kind, str] = {
+_TYPE_NAME_PATTERNS: dict[Kind, str] = {
     "boolean": r"bool(ean)?",
     "integer": r"u?(tiny|small|big|huge)?int(eger|\d+)?|long",
     "number": r"(double|float\d*|real|decimal|numeric|number|bignumeric)( precision|\(.*\))?",
@@ -27,36 +32,40 @@ _KINDS: dict[Kind, str] = {
 }
 
 
-def time_codes(spellings: str) -> dict[str, str]:
-    """An engine's spellings of %Y %y %m %d %H %I %M %S %f %p %b %B %z, in that order."""
-    return dict(zip("YymdHIMSfpbBz", spellings.split(), strict=True))
+def time_codes(codes: str) -> dict[str, str]:
+    """Maps the strptime directives %Y %y %m %d %H %I %M %S %f %p %b %B %z to an engine's codes, given in that order."""
+    return dict(zip("YymdHIMSfpbBz", codes.split(), strict=True))
 
 
 class Dialect:
-    """Standard SQL. A subclass holds only what its engine spells, or does, otherwise."""
+    """The behaviour of standard SQL, which each engine overrides where it differs. Instances hold no state."""
 
     extra = ""
     """The pip extra that installs its driver."""
     proven = False
-    """Whether CI runs the conformance suite on it. If not, each connection starts with a known answer."""
+    """Whether CI runs the conformance suite on it. If not, each connection starts with the self-test."""
     embedded = False
     """Whether it runs in this process: it reads files, and may keep temporary tables."""
     distributed = True
     """Whether a window over one large partition would leave all but one of its machines idle."""
     time_parser = "to_timestamp"
+    """The SQL function that parses text by a format."""
     time_codes: ClassVar[Mapping[str, str]] = {}
+    """The engine's code for each strptime directive."""
     time_quote = '"'
+    """The character that quotes literal text inside a time format."""
 
     def connect_args(self, url: sa.URL) -> dict[str, Any]:
+        """Returns the extra arguments for the driver's `connect`."""
         return {}
 
     def prepare(self, connection: sa.Connection, seconds: int) -> None:
-        """Pins UTC and sets the time limit. Called on connecting, and after each rollback."""
+        """Sets the session to UTC and gives it a time limit. It is called on connecting and after each rollback."""
         raise NotImplementedError
 
     @contextmanager
     def limited(self, connection: sa.Connection, seconds: int) -> Iterator[None]:
-        """Surrounds each statement, for an engine with no time limit of its own."""
+        """Enforces the time limit around one statement, on an engine that has no limit of its own."""
         yield
 
     def cancel(self, driver: Any, cursor: Any) -> None:
@@ -68,6 +77,7 @@ class Dialect:
         return False
 
     def arrow(self, connection: sa.Connection, sql: str) -> pa.Table:
+        """Runs a query and returns its result as an Arrow table."""
         result = connection.exec_driver_sql(sql)
         names = list(result.keys())
         batches = [
@@ -77,85 +87,104 @@ class Dialect:
         return pa.concat_tables(batches or [pa.table({name: [] for name in names})], promote_options="permissive")
 
     def type_name(self, described: Any) -> str:
-        """From one entry of a cursor's description."""
+        """Returns the engine's name for a column's type, from that column's entry in `cursor.description`."""
         return str(described[1])
 
     def kind(self, described: Any) -> Kind:
+        """Classifies a column's type, from that column's entry in `cursor.description`."""
         name = self.type_name(described).lower()
-        return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name)), "text")
+        return next((kind for kind, pattern in _TYPE_NAME_PATTERNS.items() if re.fullmatch(pattern, name)), "text")
 
     def micros(self, timestamp: Column) -> Column:
-        """Of a time stamp or a date, in UTC."""
+        """Converts a time stamp or a date to microseconds since 1970 in UTC."""
         return sa.func.unix_micros(sa.cast(timestamp, sa.TIMESTAMP))
 
     def parse_iso(self, text: Column) -> Column:
+        """Parses ISO 8601 text as a time stamp."""
         return sa.cast(text, sa.TIMESTAMP(timezone=True))
 
     def parse_time(self, text: Column, time_format: str) -> Column:
-        def spelt(match: re.Match[str]) -> str:
+        """Parses text as a time stamp by a strptime format, which is translated to the engine's own codes."""
+
+        def translate(match: re.Match[str]) -> str:
             if match[1] is None:
                 return f"{self.time_quote}{match[0]}{self.time_quote}"
             if match[1] not in self.time_codes:
                 raise DataError(f"this warehouse has no {match[0]}. Parse the time in the source's 'columns'.")
             return self.time_codes[match[1]]
 
-        parsed: Column = getattr(sa.func, self.time_parser)(text, re.sub(r"%-?(.)|[A-Za-z]+", spelt, time_format))
+        parsed: Column = getattr(sa.func, self.time_parser)(text, re.sub(r"%-?(.)|[A-Za-z]+", translate, time_format))
         return parsed
 
     def moment(self, moment: date | datetime) -> Column:
-        """A plain literal, so that partitions are pruned."""
+        """Writes a date or a time stamp as a plain literal, which lets the engine skip partitions."""
         if isinstance(moment, datetime):
             return sa.literal_column(f"TIMESTAMP '{moment:%Y-%m-%d %H:%M:%S.%f}'")
         return sa.literal_column(f"DATE '{moment}'")
 
     def double(self, value: Any) -> Column:
-        """A fraction is written as text: as a numeral it would be read as a decimal, and rounded twice."""
+        """Casts to a double. A Python float is sent as text, since a numeral would be read as a decimal and rounded
+        twice.
+        """
         if isinstance(value, float):
             value = sa.literal(repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN"))
         return sa.cast(value, sa.Double)
 
     def text(self, value: Column) -> Column:
-        """It sorts by code point."""
+        """Casts to text that sorts by code point."""
         return sa.cast(value, sa.String)
 
     def decimal(self, number: Column) -> Column:
-        """With nine places."""
+        """Casts to a decimal with nine places."""
         return sa.cast(number, sa.Numeric(38, 9))
 
     def without_nan(self, number: Column) -> Column:
+        """Replaces NaN with null."""
         return sa.func.nullif(number, self.double(float("nan")))
 
     def hash(self, *parts: Column | str) -> Column:
-        """The first 32 bits of the MD5 of texts joined by colons, the same on every engine."""
-        texts = [part if isinstance(part, str) else sa.func.coalesce(part, "") for part in parts]
-        joined = sa.func.concat(*[each for text in texts for each in (":", text)][1:], "")
+        """Hashes texts to an integer that is the same on every engine: 32 bits of the MD5 of the texts joined by
+        colons.
+        """
+        texts: list[Column | str] = [part if isinstance(part, str) else sa.func.coalesce(part, "") for part in parts]
+        pieces = [texts[0]]
+        for text in texts[1:]:
+            pieces += [":", text]
+        joined = sa.func.concat(*pieces, "")  # Some engines' concat needs two arguments.
         return self.from_hex(sa.func.substr(self.md5(joined), 1, 8))
 
     def md5(self, text: Column) -> Column:
+        """Returns the MD5 of a text, in hexadecimal digits."""
         return sa.func.md5(text)
 
     def from_hex(self, digits: Column) -> Column:
+        """Converts eight hexadecimal digits to an integer."""
         return sa.cast(sa.func.concat("0x", digits), sa.BigInteger)
 
     def computed_once(self, query: Query) -> Query:
-        """For a subquery whose columns are each used many times."""
+        """Stops the planner from inlining a subquery, and so from recomputing a column wherever it is used."""
         return query
 
     def multipliable(self, number: Column) -> Column:
-        """A double whose cube can be summed without an error."""
+        """Guards a double so that summing its squares and cubes cannot raise an overflow or underflow error."""
         return number
 
     def bundled(self, doubles: list[str]) -> list[str]:
-        """A select list, with arrays of these in it if the engine could not hold so many columns."""
+        """Returns a select list for these doubles, packed into an array if the engine cannot return so many columns."""
         return doubles
 
 
 class DuckDB(Dialect):
-    proven = embedded = True
+    """DuckDB, which runs in this process and also reads files and DataFrames."""
+
+    proven = True
+    embedded = True
     distributed = False
 
     def prepare(self, connection: sa.Connection, seconds: int) -> None:
-        """The buffer lets it make the next batch of rows while NumPy works on the last."""
+        """Applies settings that affect only this connection. The buffer lets DuckDB work ahead while NumPy reads a
+        batch.
+        """
         settings = ["TimeZone = 'UTC'", "enable_progress_bar = false", "streaming_buffer_size = '32MB'"]
         connection.exec_driver_sql("; ".join(f"SET {setting}" for setting in settings))
 
@@ -186,18 +215,23 @@ class DuckDB(Dialect):
 
 
 class PostgreSQL(Dialect):
-    extra, proven, distributed = "postgres", True, False
+    """PostgreSQL, through psycopg 3."""
+
+    extra = "postgres"
+    proven = True
+    distributed = False
     time_codes = time_codes("YYYY YY MM DD HH24 HH12 MI SS US AM Mon Month TZHTZM")
     planning = ("jit = off", "enable_nestloop = off")
 
     def connect_args(self, url: sa.URL) -> dict[str, Any]:
-        usual = {"connect_timeout": 15, "application_name": "liftwise", "client_encoding": "utf8"}
-        return {key: value for key, value in usual.items() if key not in url.query} | {"prepare_threshold": None}
+        defaults = {"connect_timeout": 15, "application_name": "liftwise", "client_encoding": "utf8"}
+        return {key: value for key, value in defaults.items() if key not in url.query} | {"prepare_threshold": None}
 
     def prepare(self, connection: sa.Connection, seconds: int) -> None:
-        """One read-only snapshot serves all statements, and nothing outlives it on a pooled connection.
+        """Starts one read-only snapshot for all statements, with settings that end with it, as a pooler needs.
 
-        The planner takes a filter on a window's result to leave a row or two, and would then loop over events.
+        Nested loops are off because the planner expects a filter on a window function to leave a row or two, and
+        would then scan the events once for each unit.
         """
         settings = ["TIME ZONE 'UTC'", f"statement_timeout = '{seconds}s'", "extra_float_digits = 3"]
         settings += self.planning
@@ -210,11 +244,11 @@ class PostgreSQL(Dialect):
         driver.cancel_safe()
 
     def dropped(self, error: BaseException) -> bool:
-        """Also in COPY, which SQLAlchemy does not see."""
+        """Recognises a lost connection by the error's class, because SQLAlchemy does not see the errors of COPY."""
         return type(error).__name__ in ("OperationalError", "AdminShutdown", "IdleInTransactionSessionTimeout")
 
     def arrow(self, connection: sa.Connection, sql: str) -> pa.Table:
-        """COPY is several times faster than fetching rows, and makes no Python object for a value."""
+        """Fetches with COPY where the column types allow it, which is several times faster than fetching rows."""
         from pyarrow import csv
 
         types = {"float8": pa.float64(), "text": pa.string(), "varchar": pa.string()}
@@ -252,41 +286,50 @@ class PostgreSQL(Dialect):
         return query.offset(0)
 
     def multipliable(self, number: Column) -> Column:
-        """Overflow and underflow are errors here, but infinity and zero multiply freely."""
+        """Replaces huge values with infinity and tiny ones with zero, since overflow and underflow are errors here."""
         size, double = sa.func.abs(number), self.double
         return sa.case((size > double(1e90), double(float("inf"))), (size < double(TINY), 0), else_=number)
 
     def bundled(self, doubles: list[str]) -> list[str]:
-        """A statement may have 1,664 columns."""
+        """Packs a long select list into one array, because a statement may have at most 1,664 columns."""
         return doubles if len(doubles) < 1500 else [f"ARRAY[{', '.join(doubles)}]"]
 
 
 class Trino(Dialect):
-    extra, proven = "trino", True
-    time_parser, time_quote = "parse_datetime", "'"
+    """Trino, through its own Python client."""
+
+    extra = "trino"
+    proven = True
+    time_parser = "parse_datetime"
+    time_quote = "'"
     time_codes = time_codes("yyyy yy MM dd HH hh mm ss SSSSSS a MMM MMMM Z")
-    _PASSING = r"REMOTE_(TASK_ERROR|TASK_MISMATCH|HOST_GONE)|PAGE_TRANSPORT_.*|TOO_MANY_REQUESTS_FAILED|SERVER_S.*"
+    _TRANSIENT_ERRORS = (
+        r"REMOTE_(TASK_ERROR|TASK_MISMATCH|HOST_GONE)|PAGE_TRANSPORT_.*|TOO_MANY_REQUESTS_FAILED|SERVER_S.*"
+    )
 
     def connect_args(self, url: sa.URL) -> dict[str, Any]:
-        """The driver takes any port but 443 for plain HTTP, over which it sends no credentials."""
-        signed = url.password or {"access_token", "cert", "externalAuthentication"} & set(url.query)
-        secure = "https" if signed and "allow_insecure_auth" not in url.query else None
-        return {"timezone": "UTC", "http_scheme": url.query.get("http_scheme", secure)}
+        """Asks for HTTPS when the URL has credentials. On any port but 443 the driver would use HTTP and not send
+        them.
+        """
+        has_credentials = url.password or {"access_token", "cert", "externalAuthentication"} & set(url.query)
+        scheme = "https" if has_credentials and "allow_insecure_auth" not in url.query else None
+        return {"timezone": "UTC", "http_scheme": url.query.get("http_scheme", scheme)}
 
     def prepare(self, connection: sa.Connection, seconds: int) -> None:
         connection.exec_driver_sql(f"SET SESSION query_max_run_time = '{seconds}s'")
 
     def dropped(self, error: BaseException) -> bool:
         lost = type(error).__name__ == "TrinoConnectionError" or re.match(r"error 50[234]", str(error))
-        return bool(lost or re.fullmatch(self._PASSING, getattr(error, "error_name", None) or ""))
+        return bool(lost or re.fullmatch(self._TRANSIENT_ERRORS, getattr(error, "error_name", None) or ""))
 
     def micros(self, timestamp: Column) -> Column:
-        return sa.cast(sa.func.to_unixtime(self._stamp(timestamp)) * 1_000_000, sa.BigInteger)
+        return sa.cast(sa.func.to_unixtime(self._timestamp(timestamp)) * 1_000_000, sa.BigInteger)
 
     def parse_iso(self, text: Column) -> Column:
-        return self._stamp(sa.func.regexp_replace(text, r"(?<=\d)T", " "))
+        return self._timestamp(sa.func.regexp_replace(text, r"(?<=\d)T", " "))
 
-    def _stamp(self, value: Column) -> Column:
+    def _timestamp(self, value: Column) -> Column:
+        """Casts to a time stamp with a zone and microseconds. Trino's default keeps only milliseconds."""
         from trino.sqlalchemy.datatype import TIMESTAMP
 
         return sa.cast(value, TIMESTAMP(6, timezone=True))

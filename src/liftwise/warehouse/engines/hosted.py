@@ -1,4 +1,4 @@
-"""How the engines that CI cannot run differ, from their references and their drivers' source."""
+"""The dialects of hosted engines. CI cannot run them, so they follow the engines' references and drivers' source."""
 
 from datetime import date, datetime
 from secrets import token_hex
@@ -13,6 +13,8 @@ _SNOWFLAKE_TYPES = {1: "double", 3: "date", 13: "boolean"} | dict.fromkeys([4, 6
 
 
 class Snowflake(Dialect):
+    """Snowflake, through snowflake-sqlalchemy."""
+
     extra = "snowflake"
     time_parser = "to_timestamp_tz"
     time_codes = time_codes("YYYY YY MM DD HH24 HH12 MI SS FF AM MON MMMM TZHTZM")
@@ -39,29 +41,34 @@ class Snowflake(Dialect):
 
 
 class BigQuery(Dialect):
+    """Google BigQuery, through sqlalchemy-bigquery."""
+
     extra = "bigquery"
 
     def prepare(self, connection: sa.Connection, seconds: int) -> None:
-        """It is always in UTC. Jobs are labelled, since the driver does not say which one it is waiting for."""
+        """Sets the time limit, and labels this connection's jobs so that `cancel` can find them. BigQuery is always
+        in UTC.
+        """
         from google.cloud.bigquery import QueryJobConfig
 
         client = connection.connection._client
         config = client.default_query_job_config or QueryJobConfig()
-        config.job_timeout_ms, config.labels = 1000 * seconds, config.labels | {"liftwise": token_hex(8)}
+        config.job_timeout_ms = 1000 * seconds
+        config.labels = config.labels | {"liftwise": token_hex(8)}
         client.default_query_job_config = config
 
     def cancel(self, driver: Any, cursor: Any) -> None:
-        own = driver._client.default_query_job_config.labels["liftwise"]
+        our_label = driver._client.default_query_job_config.labels["liftwise"]
         for state in ("pending", "running"):
             for job in driver._client.list_jobs(state_filter=state):
-                if job.labels.get("liftwise") == own:
+                if job.labels.get("liftwise") == our_label:
                     job.cancel()
 
     def parse_time(self, text: Column, time_format: str) -> Column:
         return sa.func.parse_timestamp(time_format.replace("%S.%f", "%E*S"), text)
 
     def moment(self, moment: date | datetime) -> Column:
-        """A string literal is taken as a TIMESTAMP or a DATETIME, whichever the column is."""
+        """Writes a time stamp as a string, which BigQuery compares with both TIMESTAMP and DATETIME columns."""
         return sa.literal(f"{moment:%Y-%m-%d %H:%M:%S.%f}") if isinstance(moment, datetime) else super().moment(moment)
 
     def without_nan(self, number: Column) -> Column:
@@ -72,11 +79,14 @@ class BigQuery(Dialect):
 
 
 class Databricks(Dialect):
+    """Databricks SQL, through databricks-sqlalchemy."""
+
     extra = "databricks"
     time_quote = "'"
     time_codes = time_codes("yyyy yy MM dd HH hh mm ss SSSSSS a MMM MMMM XX")
 
     def prepare(self, connection: sa.Connection, seconds: int) -> None:
+        """Sets UTC and the time limit, which Databricks caps at two days."""
         connection.exec_driver_sql("SET TIME ZONE 'UTC'")
         connection.exec_driver_sql(f"SET STATEMENT_TIMEOUT = {min(seconds, 172_800)}")
 

@@ -1,4 +1,4 @@
-"""From a URL to an engine and its dialect, and from a driver's error to one line that holds no secret."""
+"""Opens a connection from a URL, and keeps the URL's secrets out of error messages."""
 
 import re
 from collections.abc import Callable
@@ -25,6 +25,7 @@ _SECRET_KEY = re.compile(r"pass|pwd|token|secret|key|credential|header", re.I)
 
 
 def read_url(address: str, root: Path) -> sa.URL:
+    """Parses and checks the `warehouse` setting. A DuckDB file's path is resolved from `root`."""
     try:
         url = sa.make_url(address.strip())
     except (sa.exc.ArgumentError, ValueError):
@@ -36,10 +37,7 @@ def read_url(address: str, root: Path) -> sa.URL:
         raise DataError(f"There is no support for '{engine}' warehouses. Use one of {', '.join(DIALECTS)}.")
     if engine != "duckdb":
         # What follows an '@' in a password would be taken for the host, and shown in errors.
-        if (
-            url.password
-            and "@" in re.sub(r"=[^&]*", "", address.partition("://")[2].partition(":")[2]).partition("@")[2]
-        ):
+        if url.password and _has_second_at_sign(address):
             raise DataError("The password in 'warehouse' holds an '@'. Write it as %40.")
         return url
     if url.database in (None, "", ":memory:"):
@@ -50,20 +48,31 @@ def read_url(address: str, root: Path) -> sa.URL:
     return url.set(database=str(path))
 
 
+def _has_second_at_sign(address: str) -> bool:
+    """Whether two '@' follow the start of a URL's password, not counting those in the values of its query."""
+    from_password = address.partition("://")[2].partition(":")[2]
+    return re.sub(r"=[^&]*", "", from_password).count("@") > 1
+
+
 def open_connection(url: sa.URL) -> sa.Connection:
+    """Opens one connection with no pool. Ctrl-C during a statement also cancels it on the server."""
     dialect = DIALECTS[url.get_backend_name()]
 
-    def cancel(context: sa.engine.ExceptionContext) -> None:
+    def cancel_on_interrupt(context: sa.engine.ExceptionContext) -> None:
         if isinstance(context.original_exception, KeyboardInterrupt) and context.connection is not None:
             dialect.cancel(context.connection.connection, getattr(context.execution_context, "cursor", None))
 
-    def attempt(**options: Any) -> sa.Connection:
+    def connect_with(**options: Any) -> sa.Connection:
         engine = sa.create_engine(url, poolclass=sa.NullPool, **options)
-        sa.event.listen(engine, "handle_error", cancel)
+        sa.event.listen(engine, "handle_error", cancel_on_interrupt)
         return engine.connect().execution_options(no_parameters=True)
 
     try:
-        return _open_duckdb(url, attempt) if dialect.embedded else attempt(connect_args=dialect.connect_args(url))
+        return (
+            _open_duckdb(url, connect_with)
+            if dialect.embedded
+            else connect_with(connect_args=dialect.connect_args(url))
+        )
     except (ImportError, sa.exc.NoSuchModuleError):
         raise DataError(
             f"The driver for {url.get_backend_name()} is not installed. Install liftwise with its "
@@ -71,35 +80,49 @@ def open_connection(url: sa.URL) -> sa.Connection:
         ) from None
 
 
-def _open_duckdb(url: sa.URL, attempt: Callable[..., sa.Connection]) -> sa.Connection:
-    """For reading only. If this process already holds the file, as a notebook does, it can only be opened in the same
-    way again: through SQLAlchemy or by DuckDB itself, for writing or not."""
+def _open_duckdb(url: sa.URL, connect_with: Callable[..., sa.Connection]) -> sa.Connection:
+    """Opens a DuckDB file, read-only if possible.
+
+    If this process already has the file open, as a notebook may, DuckDB accepts only the same configuration
+    again. So each is tried in turn: through SQLAlchemy or directly, read-only or not.
+    """
     import duckdb
     from duckdb_sqlalchemy import ConnectionWrapper
 
     def directly(read_only: bool) -> ConnectionWrapper:
         return ConnectionWrapper(duckdb.connect(str(url.database), read_only))
 
-    ways: list[dict[str, Any]] = [{"connect_args": {"read_only": url.database != ":memory:"}}, {}]
-    ways += [{"creator": partial(directly, read_only)} for read_only in (False, True)]
+    options_to_try: list[dict[str, Any]] = [{"connect_args": {"read_only": url.database != ":memory:"}}, {}]
+    options_to_try += [{"creator": partial(directly, read_only)} for read_only in (False, True)]
     while True:
         try:
             # In a transaction, one statement that fails would take DuckDB's temporary tables with it.
-            return attempt(isolation_level="AUTOCOMMIT", **ways.pop(0))
+            return connect_with(isolation_level="AUTOCOMMIT", **options_to_try.pop(0))
         except sa.exc.DBAPIError as error:
-            if not ways or "different configuration" not in str(error):
+            if not options_to_try or "different configuration" not in str(error):
                 raise
 
 
 def one_line(error: BaseException, url: sa.URL) -> str:
-    """The engine's own words, without its echo of the statement or of the URL's secrets."""
+    """Shortens a driver's error to one line, without its echo of the SQL, and with the URL's secrets masked."""
     text = str(getattr(error, "message", None) or error)
-    secrets = [value for key, values in url.normalized_query.items() if _SECRET_KEY.search(key) for value in values]
-    secrets += [
-        inner for secret in secrets for inner in re.findall(r'"(?:Bearer |Basic )?([^"]{6,})"\s*[\]},]', secret)
-    ]
-    for secret in sorted(filter(None, [url.password, *secrets]), key=len, reverse=True):
-        spellings = "|".join(map(re.escape, (secret, quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1])))
-        text = re.sub(spellings if len(secret) > 5 else rf"(?<!\w)({spellings})(?!\w)", "***", text)
+    for secret in sorted(_secrets_in(url), key=len, reverse=True):
+        encoded_forms = (secret, quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1])
+        pattern = "|".join(re.escape(form) for form in encoded_forms)
+        if len(secret) <= 5:  # A short secret may also be part of an ordinary word, which should stay readable.
+            pattern = rf"(?<!\w)({pattern})(?!\w)"
+        text = re.sub(pattern, "***", text)
     text = re.split(r"\n\s*LINE \d+:|\n+Possible|\nMultiple connection attempts", text)[0]
-    return " ".join(re.sub(r"^line \d+:\d+: ", "", text).split())[:500] or type(error).__name__
+    text = re.sub(r"^line \d+:\d+: ", "", text)
+    return " ".join(text.split())[:500] or type(error).__name__
+
+
+def _secrets_in(url: sa.URL) -> list[str]:
+    """Lists a URL's password, the query values whose keys suggest a secret, and the tokens inside JSON values."""
+    secrets = [url.password or ""]
+    for key, values in url.normalized_query.items():
+        if _SECRET_KEY.search(key):
+            for value in values:
+                secrets.append(value)
+                secrets += re.findall(r'"(?:Bearer |Basic )?([^"]{6,})"\s*[\]},]', value)
+    return [secret for secret in secrets if secret]
