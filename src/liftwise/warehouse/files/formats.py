@@ -1,4 +1,4 @@
-"""A CSV file, a JSON Lines file or a workbook as cells of text under a header. Nothing is typed here."""
+"""Reads a CSV file, a JSON Lines file or a workbook as cells of text under a header. Types are inferred later."""
 
 import re
 from dataclasses import dataclass, replace
@@ -18,67 +18,81 @@ from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column, Query
 from liftwise.warehouse.names import raw_table
 
-_QUOTING = {"header": False, "quote": '"', "escape": '"', "comment": "", "parallel": False}
-_SNIFFING: list[dict[str, bool]] = [{}, {"null_padding": True}, {"ignore_errors": True}]
+_CSV_OPTIONS = {"header": False, "quote": '"', "escape": '"', "comment": "", "parallel": False}
+_SNIFFER_MODES: list[dict[str, bool]] = [{}, {"null_padding": True}, {"ignore_errors": True}]
 _DECIMAL_COMMA = re.compile(r"-?\d[\d.]*,(\d\d?|\d{4,})")
-_EMPTY = "it is empty, or starts with a quote that is never closed. Check how it was saved."
-_END = "LiftwiseEndOfFile"
-_HEAD = 30
+_EMPTY_FILE = "it is empty, or starts with a quote that is never closed. Check how it was saved."
+_END_MARKER = "LiftwiseEndOfFile"
+"""A last row that is added to the copy of a CSV file, to prove that the whole file was read."""
+_HEADER_SEARCH_ROWS = 30
 """The header is among this many rows."""
 
 
 @dataclass(frozen=True)
-class Cells:
-    """`table` has `place`, which counts the rows under the header from 1, then a column for each name."""
+class TextTable:
+    """The content of one file, with every cell still text."""
 
     names: list[str]
     table: sa.FromClause
-    european: bool = False
-    """Whether 1.234 may be a thousand and more: semicolons part the cells, or some have a decimal comma."""
+    """Its column `place` numbers the rows from 1, and `c0`, `c1`, ... hold the cells under each name."""
+    may_use_decimal_comma: bool = False
+    """Whether 1.234 might mean 1234, because semicolons separate the cells or some cells have a decimal comma."""
 
 
-def quoted(warehouse: Warehouse, *paths: Path) -> str:
-    """As SQL. A bracket or star in a file's own name is no pattern."""
+def path_literals(warehouse: Warehouse, *paths: Path) -> str:
+    """Writes paths as SQL strings, escaped so that DuckDB does not take a bracket or star in a name for a glob."""
     return ", ".join(warehouse.sql(sa.literal(escape(str(path)))) for path in paths)
 
 
-def call(warehouse: Warehouse, reader: str, *arguments: str, **options: Any) -> sa.FromClause:
-    """One of DuckDB's readers."""
+def reader_call(warehouse: Warehouse, reader: str, *arguments: str, **options: Any) -> sa.FromClause:
+    """Builds a call to one of DuckDB's table functions, such as `read_csv`. `arguments` are already SQL."""
     given = [f"{key} = {warehouse.sql(sa.literal(value))}" for key, value in options.items() if value is not None]
     return raw_table(f"{reader}({', '.join([*arguments, *given])})")
 
 
-def read_csv(warehouse: Warehouse, path: Path, source: Source) -> Cells:
-    """No row is dropped: an empty cell is '', and one that a short row lacks is null."""
-    copy, variable = _plain_copy(warehouse, path, source.encoding), warehouse.name("copy")
-    warehouse.execute(f"SET VARIABLE {variable} = {quoted(warehouse, copy)}")
+def read_csv(warehouse: Warehouse, path: Path, source: Source) -> TextTable:
+    """Reads a delimited text file, and raises if a row would be lost or has the wrong number of cells."""
+    copy = _utf8_copy(warehouse, path, source.encoding)
+    variable = warehouse.name("copy")
+    warehouse.execute(f"SET VARIABLE {variable} = {path_literals(warehouse, copy)}")
     # Outside this session, as on the page and from `compile`, the same SQL reads the file itself.
-    file = f"coalesce(getvariable('{variable}'), {quoted(warehouse, path)})"
-    options: dict[str, Any] = _QUOTING | {"skip": source.skip}
+    file = f"coalesce(getvariable('{variable}'), {path_literals(warehouse, path)})"
+    options: dict[str, Any] = _CSV_OPTIONS | {"skip": source.skip}
     options["delim"] = "\t" if source.delimiter in ("\\t", "tab") else source.delimiter
     try:
         # A title misleads the sniffer in some of its modes, and a broken row in others: it then finds fewer columns.
-        width, delimiter = max(_sniff(warehouse, file, options | mode) for mode in _SNIFFING)
+        width, delimiter = max(_sniff(warehouse, file, options | mode) for mode in _SNIFFER_MODES)
         if width == 1:  # An open quote misleads it in all of them.
             width, delimiter = _sniff(warehouse, file, options | {"quote": "", "escape": "", "null_padding": True})
-        # DuckDB drops, without a word, all that follows a quote which is never closed. This last row goes with it.
+        # DuckDB drops, without a word, all that follows a quote which is never closed. A lost marker shows it.
         with copy.open("a", encoding="utf-8", newline="\n") as text:
-            text.write(f"\n{_END}\n")
+            text.write(f"\n{_END_MARKER}\n")
+        # One column more than the header's catches rows that are too long.
         names = [f"c{index}" for index in range(width + 1)]
         options |= {"delim": delimiter, "auto_detect": False, "null_padding": True, "nullstr": "\x01"}
         columns = f"columns = {{{', '.join(f'{name}: VARCHAR' for name in names)}}}"
-        grid = call(warehouse, "read_csv", file, columns, **options)
-        cells = _under_header(warehouse, grid, names, source, path.name)
+        grid = reader_call(warehouse, "read_csv", file, columns, **options)
+        cells = _split_at_header(warehouse, grid, names, source, path.name)
     except QueryError as error:
         raise DataError(f"{str(error)[:200].rstrip('.')}. Correct it, or set 'delimiter' or 'format'.") from None
-    return replace(cells, table=_before_end(warehouse, cells.table), european=cells.european or delimiter == ";")
+    return replace(
+        cells,
+        table=_without_end_marker(warehouse, cells.table),
+        may_use_decimal_comma=cells.may_use_decimal_comma or delimiter == ";",
+    )
 
 
-def _plain_copy(warehouse: Warehouse, path: Path, encoding: str) -> Path:
-    """Unpacked, in UTF-8 and with one kind of line end, for as long as the warehouse is open."""
+def _utf8_copy(warehouse: Warehouse, path: Path, encoding: str) -> Path:
+    """Makes a private copy of a file, decompressed, in UTF-8 and with Unix line ends.
+
+    The copy is deleted when the warehouse is closed.
+    """
     copy = Path(warehouse.scratch.enter_context(TemporaryDirectory(prefix="liftwise-"))) / "copy.csv"
     try:
-        with TextIOWrapper(pa.input_stream(path), encoding) as text, copy.open("w", -1, "utf-8", newline="\n") as plain:
+        with (
+            TextIOWrapper(pa.input_stream(path), encoding) as text,
+            copy.open("w", encoding="utf-8", newline="\n") as plain,
+        ):
             while chunk := text.read(2**20):
                 if "\0" * 16 in chunk:
                     raise DataError("it holds a block of zero bytes, so rows may be lost. Copy or export it again.")
@@ -94,7 +108,8 @@ def _plain_copy(warehouse: Warehouse, path: Path, encoding: str) -> Path:
 
 
 def _sniff(warehouse: Warehouse, file: str, options: dict[str, Any]) -> tuple[int, str]:
-    sniffer = call(warehouse, "sniff_csv", file, all_varchar=True, strict_mode=False, **options)
+    """Asks DuckDB to guess a CSV file's number of columns and its delimiter."""
+    sniffer = reader_call(warehouse, "sniff_csv", file, all_varchar=True, strict_mode=False, **options)
     found: Query = sa.select(sa.func.len(sa.column("Columns")), sa.column("Delimiter")).select_from(sniffer)
     try:
         ((width, delimiter),) = warehouse.execute(warehouse.sql(found))
@@ -103,92 +118,122 @@ def _sniff(warehouse: Warehouse, file: str, options: dict[str, Any]) -> tuple[in
     return width, delimiter
 
 
-def _before_end(warehouse: Warehouse, table: sa.FromClause) -> sa.FromClause:
+def _without_end_marker(warehouse: Warehouse, table: sa.FromClause) -> sa.FromClause:
+    """Drops the marker row from the end of a CSV file. If it is not there, an open quote has swallowed rows."""
     last = sa.select(table.c.place, table.c.c0).order_by(table.c.place.desc()).limit(1)
-    place, first = next(iter(warehouse.execute(warehouse.sql(last))), (0, None))
-    if first != _END:
+    rows = warehouse.execute(warehouse.sql(last))
+    place, first_cell = rows[0] if rows else (0, None)
+    if first_cell != _END_MARKER:
         raise DataError(f"a quote is opened near data row {place + 1} and never closed. Close it, or remove it.")
-    return sa.select(table).where(table.c.c0 != _END).subquery()
+    return sa.select(table).where(table.c.c0 != _END_MARKER).subquery()
 
 
-def read_jsonl(warehouse: Warehouse, path: Path, source: Source) -> Cells:
-    """A nested value stays JSON text, which `->>` reaches into."""
+def read_jsonl(warehouse: Warehouse, path: Path, source: Source) -> TextTable:
+    """Reads a file of JSON records, with a column for each key. A nested value stays JSON text, for use with `->>`."""
     options = {"maximum_depth": 1, "sample_size": -1, "map_inference_threshold": -1, "field_appearance_threshold": 0}
     if not path.stat().st_size:
-        raise DataError(_EMPTY)
-    records = call(warehouse, "read_json", quoted(warehouse, path), records="true", **options)
+        raise DataError(_EMPTY_FILE)
+    records = reader_call(warehouse, "read_json", path_literals(warehouse, path), records="true", **options)
     names = list(warehouse.kinds(sa.select(sa.text("*")).select_from(records)))
     cells = [sa.func.json_extract_string(sa.column(sa.quoted_name(name, True)), "$") for name in names]
-    return Cells(names, warehouse.keep(_numbered(cells).select_from(records), "cells", f"Read {path.name}"))
+    return TextTable(names, warehouse.keep(_numbered_rows(cells).select_from(records), "cells", f"Read {path.name}"))
 
 
-def read_excel(warehouse: Warehouse, path: Path, source: Source) -> Cells:
+def read_excel(warehouse: Warehouse, path: Path, source: Source) -> TextTable:
+    """Reads one sheet of a workbook, with every cell as text."""
+    rows = _sheet_rows(path, source.sheet)[source.skip or 0 :]
+    columns = list(zip(*rows, strict=True)) or [()]
+    grid = pa.table({f"c{i}": pa.array(map(_excel_cell_text, cells), pa.string()) for i, cells in enumerate(columns)})
+    name = warehouse.name("sheet")
+    warehouse.connection.connection.register(name, grid)
+    return _split_at_header(warehouse, raw_table(name), grid.column_names, source, path.name)
+
+
+def _sheet_rows(path: Path, sheet_name: str | None) -> list[Any]:
+    """Returns the rows of the named sheet, or else of the only visible sheet that holds data.
+
+    A sheet of one column, such as a page of notes, counts only if there is no wider one.
+    """
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-            if source.sheet and source.sheet not in book.sheet_names:
-                raise DataError(f"there is no sheet '{source.sheet}'. {suggest(source.sheet, book.sheet_names)}")
-            sheets = [
-                book.get_sheet_by_name(name, load_merged_cells=False)
-                for name in ([source.sheet] if source.sheet else shown)
-            ]
+            if sheet_name and sheet_name not in book.sheet_names:
+                raise DataError(f"there is no sheet '{sheet_name}'. {suggest(sheet_name, book.sheet_names)}")
+            visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            names = [sheet_name] if sheet_name else visible
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
             filled = [sheet for sheet in sheets if sheet.width > 1] or [sheet for sheet in sheets if sheet.width]
             if len(filled) > 1:
-                raise DataError(
-                    f"several sheets hold data. Pick one with 'sheet': {', '.join(s.name for s in filled)}."
-                )
-            rows = filled[0].to_python(skip_empty_area=False, preserve_errors=True) if filled else []
+                choices = ", ".join(sheet.name for sheet in filled)
+                raise DataError(f"several sheets hold data. Pick one with 'sheet': {choices}.")
+            return filled[0].to_python(skip_empty_area=False, preserve_errors=True) if filled else []
     except CalamineError as error:
         raise DataError(f"it is not a workbook that can be read ({error}). Save it again, or set 'format'.") from None
-    columns = list(zip(*rows[source.skip or 0 :], strict=True)) or [()]
-    grid = pa.table({f"c{i}": pa.array(map(_as_text, cells), pa.string()) for i, cells in enumerate(columns)})
-    name = warehouse.name("sheet")
-    warehouse.connection.connection.register(name, grid)
-    return _under_header(warehouse, raw_table(name), grid.column_names, source, path.name)
 
 
-def _as_text(cell: Any) -> str:
-    """A workbook keeps 15 digits, so a longer whole number stays in the form that says so."""
+def _excel_cell_text(cell: Any) -> str:
+    """Writes a workbook's cell as text.
+
+    A workbook keeps only 15 digits, so a longer whole number gets an exponent, which shows that it was rounded.
+    """
     if isinstance(cell, float) and cell.is_integer():
         return f"{cell:.0f}" if abs(cell) < 1e15 else f"{cell:.16e}"
     return str(getattr(cell, "value", cell))
 
 
-def _numbered(cells: list[Any]) -> sa.Select[Any]:
+def _numbered_rows(cells: list[Any]) -> sa.Select[Any]:
+    """Selects the row number as `place`, and the trimmed cells as `c0`, `c1`, ..., with '' for null."""
     texts = [sa.func.coalesce(_trimmed(cell), "").label(f"c{index}") for index, cell in enumerate(cells)]
     return sa.select(sa.func.row_number().over().label("place"), *texts)
 
 
 def _trimmed(cell: Column) -> Column:
-    """Trimming is slow, and few cells need it."""
-    edges = sa.func.ascii(cell).between(33, 126) & sa.func.ascii(sa.func.right(cell, 1)).between(33, 126)
-    return sa.case((edges, cell), else_=sa.func.trim(cell, " \t\r\n\xa0\ufeff"))
+    """Removes white space around a cell. Trimming is slow, so a cell with visible ASCII at both ends is skipped."""
+    has_visible_ends = sa.func.ascii(cell).between(33, 126) & sa.func.ascii(sa.func.right(cell, 1)).between(33, 126)
+    return sa.case((has_visible_ends, cell), else_=sa.func.trim(cell, " \t\r\n\xa0\ufeff"))
 
 
-def _under_header(warehouse: Warehouse, grid: sa.FromClause, columns: list[str], source: Source, file: str) -> Cells:
-    """A title fills fewer cells than the header does. The header may leave one, an index's, unnamed."""
+def _split_at_header(
+    warehouse: Warehouse, grid: sa.FromClause, columns: list[str], source: Source, file: str
+) -> TextTable:
+    """Finds the header in a grid of text, and keeps the rows under it. Blank rows are skipped."""
     cells: list[Column] = [sa.column(name) for name in columns]
-    filled = sa.select(*cells).select_from(grid).where(sa.or_(*(_trimmed(cell) != "" for cell in cells)))
-    head = warehouse.execute(warehouse.sql(filled.limit(_HEAD)))
-    if not head or head[0][0] == _END:
-        raise DataError(_EMPTY)
-    counts = [sum(bool(cell and cell.strip()) for cell in row) for row in head if row[0] != _END]
-    usual = sorted(counts)[len(counts) * 3 // 4]
-    least = 0 if source.skip is not None else max(usual - 1, min(usual, 2))
-    top = next(index for index, count in enumerate(counts) if count >= least)
-    names = [cell.strip(" \t\xa0\ufeff") for cell in head[top] if cell is not None]
-    last = max(index for index, name in enumerate(names) if name)
-    body = filled.offset(top + 1).subquery("body")
-    spilt = [cell != "" for cell in list(body.c)[len(names) :]]
-    ragged = sa.and_(sa.or_(body.c[last].is_(None), *spilt), body.c[0] != _END).label("ragged")
-    table = warehouse.keep(_numbered(list(body.c)[: len(names)]).add_columns(ragged), "cells", f"Read {file}")
-    for place, first in warehouse.execute(
-        warehouse.sql(sa.select(table.c.place, table.c.c0).where(table.c.ragged).limit(1))
-    ):
+    filled_rows = sa.select(*cells).select_from(grid).where(sa.or_(*(_trimmed(cell) != "" for cell in cells)))
+    first_rows = warehouse.execute(warehouse.sql(filled_rows.limit(_HEADER_SEARCH_ROWS)))
+    if not first_rows or first_rows[0][0] == _END_MARKER:
+        raise DataError(_EMPTY_FILE)
+    header_index = 0 if source.skip is not None else _header_index(first_rows)
+    names = [cell.strip(" \t\xa0\ufeff") for cell in first_rows[header_index] if cell is not None]
+    table = _keep_body(warehouse, filled_rows.offset(header_index + 1).subquery("body"), names, file)
+    has_decimal_comma = any(_DECIMAL_COMMA.fullmatch(cell or "") for row in first_rows for cell in row)
+    return TextTable(names, table, has_decimal_comma)
+
+
+def _header_index(first_rows: list[Any]) -> int:
+    """Picks the first row that is about as full as the usual row, since a title above the header fills fewer cells.
+
+    The header may be one cell short, as when pandas writes an index with no name.
+    """
+    filled = [sum(1 for cell in row if cell and cell.strip()) for row in first_rows if row[0] != _END_MARKER]
+    usual = sorted(filled)[len(filled) * 3 // 4]
+    needed = usual - 1 if usual > 2 else usual
+    return next(index for index, count in enumerate(filled) if count >= needed)
+
+
+def _keep_body(warehouse: Warehouse, body: sa.FromClause, names: list[str], file: str) -> sa.FromClause:
+    """Stores the rows under the header in a temporary table, and raises if one has too few or too many cells."""
+    cells = list(body.c)
+    last_named = max(index for index, name in enumerate(names) if name)
+    too_short = cells[last_named].is_(None)
+    too_long = [cell != "" for cell in cells[len(names) :]]
+    ragged = sa.and_(sa.or_(too_short, *too_long), cells[0] != _END_MARKER).label("ragged")
+    table = warehouse.keep(_numbered_rows(cells[: len(names)]).add_columns(ragged), "cells", f"Read {file}")
+    bad_rows = warehouse.execute(warehouse.sql(sa.select(table.c.place, table.c.c0).where(table.c.ragged).limit(1)))
+    if bad_rows:
+        place, first_cell = bad_rows[0]
         raise DataError(
-            f"data row {place}, which starts '{first[:40]}', does not have the header's {len(names)} cells "
+            f"data row {place}, which starts '{first_cell[:40]}', does not have the header's {len(names)} cells "
             f"({', '.join(names)[:100]}). Correct the row or its quotes, or set 'delimiter' or 'skip'."
         )
-    return Cells(names, table, any(_DECIMAL_COMMA.fullmatch(cell or "") for row in head for cell in row))
+    return table

@@ -1,210 +1,219 @@
-"""What a file's column of text means. It takes a type only if DuckDB can read every one of its cells so."""
+"""Infers the type of a file's column of text. The column takes a type only if every one of its cells fits it."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
-from unicodedata import category
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
 from liftwise.definitions.models import Source
+from liftwise.definitions.values import YES_NO_WORDS
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
+from liftwise.warehouse.files import cell_parsers as parsers
+from liftwise.warehouse.files.cell_parsers import CellParser, matches
 
 Role = Literal["id", "arm", "words", "label", "time", "value"]
-Spelling = Callable[[Column], Column]
-"""A cell's value; null if the cell is not spelt this way."""
+"""How the definition uses a column. A `label` is listed in `categorical`, a `words` column is unused and stays
+text, and a `value` is any other column that is not an id, the arm or the time."""
 
-_NEVER_WORDS = ("#N/A", "NaN", "nan", "NULL", "null", "\\N", "<NA>", "NaT")
-_ALSO_WORDS = ("NA", "N/A", "n/a", "None")
-"""Among words these stay: North America, Namibia, or an arm that gets nothing."""
-_CLOCKS = (" %H:%M:%S", "", " %H:%M", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_OFFSET = r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) ?(?:Z|UTC|GMT|([-+]\d\d(?::?\d\d)?))$"
-_PLAIN_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
+_ALWAYS_MISSING = ("#N/A", "NaN", "nan", "NULL", "null", "\\N", "<NA>", "NaT")
+_MISSING_UNLESS_TEXT = ("NA", "N/A", "n/a", "None")
+"""In a column of text these are values: North America, Namibia, or an arm that gets nothing."""
+_SAMPLE_CELLS = 2000
+"""How many cells decide whether a column that fits no type is mostly numbers or mostly dates."""
 
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a column stayed text. One that is not `fatal` matters only where a number is needed."""
+    """Why a column stayed text. A fatal fault stops any use of the column; others stop only its use as a number."""
 
     message: str
     fatal: bool = True
 
 
-def _matches(cell: Column, pattern: str) -> Column:
-    return sa.func.regexp_full_match(cell, pattern, type_=sa.Boolean)
+class _FoundCell(NamedTuple):
+    """A cell that a message can point to. Cells sort in the order in which they were read."""
 
-
-def _integer(cell: Column) -> Column:
-    return sa.case((_matches(cell, r"-?(0|[1-9]\d*)"), sa.try_cast(cell, sa.BigInteger)))
-
-
-def _id(cell: Column) -> Column:
-    """A program that met an empty id writes the others as 12.0."""
-    return _integer(sa.func.regexp_replace(cell, r"\.0+$", ""))
-
-
-def _code(cell: Column) -> Column:
-    """Digits with leading zeros, or too many for a number."""
-    return sa.case((_matches(cell, r"\d+"), cell))
-
-
-def _number(mark: str) -> Spelling:
-    group = "," if mark == "." else "."
-    whole = rf"(0|[1-9]\d{{0,17}}|[1-9]\d{{0,2}}([{group}]\d{{3}})+)"
-    pattern = rf"[-+]?(({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf(inity)?))"
-
-    def read(cell: Column) -> Column:
-        plain = sa.func.replace(sa.func.replace(cell, group, ""), mark, ".")
-        return sa.case((_matches(cell, pattern), sa.try_cast(plain, sa.Double)))
-
-    return read
-
-
-def _undressed(cell: Column, example: str) -> Column:
-    """An amount as a spreadsheet shows it, without the gaps between its thousands or the example's currency symbol."""
-    symbol = next((re.escape(character) for character in example if category(character) == "Sc"), "")
-    gap = r"\p{Zs}'’"
-    shown = rf"-?({symbol}\p{{Zs}}*)?-?\d{{1,3}}(([{gap}]\d{{3}})+([.,]\d+)?|[\d.,]*)(\p{{Zs}}?{symbol})?"
-    return sa.case((_matches(cell, shown), sa.func.regexp_replace(cell, f"[{gap}{symbol}]", "", "g")), else_=cell)
-
-
-def _boolean(cell: Column) -> Column:
-    return sa.try_cast(cell, sa.Boolean)
-
-
-def _iso(cell: Column) -> Column:
-    return sa.case((_matches(cell, r"\d{4}[-/].*"), sa.try_cast(cell, sa.TIMESTAMP(timezone=True))))
-
-
-def _times(*days: str) -> Spelling:
-    """An offset is set aside and put back: with %z, DuckDB takes 30 February for a day in March."""
-    formats = sa.func.list_value(*(day + clock for day in days for clock in _CLOCKS))
-    year = r"(\d{4}[-/].*)|" * (days == _PLAIN_DAYS) + r"(\d\d?[-/. ]|\pL).{1,12}[-/. ]\d{4}( .*)?"
-
-    def read(cell: Column) -> Column:
-        text = sa.func.regexp_replace(sa.func.regexp_replace(cell, _OFFSET, r"\1"), r"(\d)T(\d)", r"\1 \2")
-        stamp = sa.cast(sa.func.try_strptime(text, formats), sa.String).concat(sa.func.regexp_extract(cell, _OFFSET, 2))
-        spelt = sa.case((_matches(cell, year), _iso(stamp)))
-        return sa.func.coalesce(_iso(cell), spelt) if days == _PLAIN_DAYS else spelt
-
-    return read
-
-
-_ANY_TIME = [_times(*_PLAIN_DAYS), _times("%d/%m/%Y", "%d-%m-%Y"), _times("%m/%d/%Y", "%m-%d-%Y")]
-_NUMBERS = {mark: _number(mark) for mark in ".,"}
+    file_index: int
+    row: int
+    text: str
 
 
 def is_daily(time_format: str) -> bool:
+    """Whether a strptime format gives only a date, with no time of day."""
     return not re.search(r"%-?[HITXcs]", time_format)
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One column of the cells of every file. `table` has `file`, an index into `files`, and `place`."""
+class TextColumn:
+    """One column of a source's files, before it has a type."""
 
     warehouse: Warehouse
     source: Source
     files: list[str]
     table: sa.FromClause
+    """The rows of all the files. Its column `file` is an index into `files`, and `place` numbers that file's rows."""
     cell: Column
     name: str
     role: Role
-    european: bool
+    may_use_decimal_comma: bool
 
     def typed(self) -> tuple[Column, Fault | None]:
-        if self.role == "words" or self._first(sa.true()) is None:
-            return self._words, None
-        if self.role == "id" or (self.role == "arm" and self._first(_id(self.cell).is_(None)) is None):
-            return self._ids()
+        """Returns the SQL that reads the column as the type that fits it, or as text with the reason why none does."""
+        if self.role == "words" or self._first_cell(sa.true()) is None:
+            return self._as_text, None
+        if self.role in ("id", "arm") and self._first_misfit(parsers.parse_integer_id) is None:
+            return sa.case((self._is_present, parsers.parse_integer_id(self.cell))), None
+        if self.role == "id":
+            return self._as_text_ids()
+        if self.role == "arm":
+            return self._as_text, None
         # As a number, version 1.10 would be version 1.1.
-        if self.role == "arm" or (self.role == "label" and self._first(_matches(self.cell, r"\d+\.\d*[1-9]0+"))):
-            return self._words, None
+        if self.role == "label" and self._first_cell(matches(self.cell, r"\d+\.\d*[1-9]0+")):
+            return self._as_text, None
+        return self._as_first_type_that_fits()
+
+    def _as_first_type_that_fits(self) -> tuple[Column, Fault | None]:
+        """Tries each parser in turn. If none fits, the fault names the cell at which the best of them failed."""
         misfits = []
-        for spelling in self._spellings():
-            if (misfit := self._first(spelling(self.cell).is_(None))) is None:
-                return self._read(spelling)
+        for parser in self._candidate_parsers():
+            misfit = self._first_misfit(parser)
+            if misfit is None:
+                return self._parsed_unless_ambiguous(parser)
             misfits.append(misfit)
         if self.role == "value":
-            amounts = replace(self, cell=_undressed(self.cell, max(misfits)[2]), european=True)
-            for spelling in self._numbers:
-                if (misfit := amounts._first(spelling(amounts.cell).is_(None))) is None:
-                    return amounts._read(spelling)
+            bare_amount = parsers.without_currency_format(self.cell, example=max(misfits).text)
+            amounts = replace(self, cell=bare_amount, may_use_decimal_comma=True)
+            for parser in self._number_parsers:
+                misfit = amounts._first_misfit(parser)
+                if misfit is None:
+                    return amounts._parsed_unless_ambiguous(parser)
                 misfits.append(misfit)
-        return self._words, self._fault(self._at(max(misfits)))
+        if self.role != "time" and self._holds_only_yes_and_no():
+            return self._as_text, None  # Such as on and off, which stay labels and also count as 1 and 0.
+        return self._as_text, self._misfit_fault(max(misfits))
 
     @property
-    def _numbers(self) -> list[Spelling]:
-        return [_NUMBERS[mark] for mark in self.source.decimal or ".,"]
+    def _number_parsers(self) -> list[CellParser]:
+        """The parser for the source's decimal mark, or both if it declares none."""
+        marks = [self.source.decimal] if self.source.decimal else [".", ","]
+        return [parsers.NUMBER_PARSERS[mark] for mark in marks]
 
     @property
-    def _present(self) -> Column:
-        missing = (*_NEVER_WORDS, *_ALSO_WORDS) if self.source.missing is None else self.source.missing
+    def _is_present(self) -> Column:
+        """The condition that the cell is neither empty nor a marker for a missing value."""
+        missing = (*_ALWAYS_MISSING, *_MISSING_UNLESS_TEXT) if self.source.missing is None else self.source.missing
         return self.cell.not_in(["", *missing])
 
     @property
-    def _words(self) -> Column:
-        missing = _NEVER_WORDS if self.source.missing is None else self.source.missing
+    def _as_text(self) -> Column:
+        """The cell as text, or null where it is missing."""
+        missing = _ALWAYS_MISSING if self.source.missing is None else self.source.missing
         return sa.case((self.cell.not_in(["", *missing]), self.cell))
 
-    def _first(self, condition: Column) -> tuple[int, int, str] | None:
-        query = sa.select(self.table.c.file, self.table.c.place, self.cell).where(self._present, condition).limit(1)
-        return next((tuple(row) for row in self.warehouse.execute(self.warehouse.sql(query))), None)
+    def _first_cell(self, condition: Column) -> _FoundCell | None:
+        """Finds the first cell that is not missing and meets the condition."""
+        query = sa.select(self.table.c.file, self.table.c.place, self.cell).where(self._is_present, condition)
+        rows = self.warehouse.execute(self.warehouse.sql(query.limit(1)))
+        return _FoundCell(*rows[0]) if rows else None
 
-    def _at(self, found: tuple[int, int, str]) -> str:
-        file, place, text = found
-        return f"{self.files[file]}, data row {place}: '{self.name}' holds '{text[:60]}'"
+    def _first_misfit(self, parser: CellParser) -> _FoundCell | None:
+        """Finds the first cell that the parser cannot read."""
+        return self._first_cell(parser(self.cell).is_(None))
 
-    def _declared(self, cell: Column) -> Column:
+    def _any_cell_contains(self, character: str) -> bool:
+        """Whether the character occurs in any cell that is not missing."""
+        return self._first_cell(sa.func.contains(self.cell, character, type_=sa.Boolean)) is not None
+
+    def _holds_only_yes_and_no(self) -> bool:
+        """Whether the column, read as text, has nothing but words for yes and no, 1 and 0."""
+        other_words = sa.select(self.cell).where(sa.func.lower(self._as_text).not_in([*YES_NO_WORDS, "0", "1"]))
+        return not self.warehouse.execute(self.warehouse.sql(other_words.limit(1)))
+
+    def _describe(self, cell: _FoundCell) -> str:
+        """Starts a message about a cell: "a.csv, data row 6: 'spend' holds 'oops'"."""
+        return f"{self.files[cell.file_index]}, data row {cell.row}: '{self.name}' holds '{cell.text[:60]}'"
+
+    def _parse_declared_time(self, cell: Column) -> Column:
+        """Reads a time in the source's own `time_format`."""
         return sa.func.try_strptime(cell, self.source.time_format)
 
-    def _spellings(self) -> list[Spelling]:
-        times = [self._declared, _ANY_TIME[0]] if self.source.time_format else _ANY_TIME
-        if self.role == "time" and self.source.time_format:
-            return times
-        return [_integer, *self._numbers, _code, _boolean, *times]
+    def _candidate_parsers(self) -> list[CellParser]:
+        """Lists the parsers to try, in order of preference."""
+        times = parsers.TIME_PARSERS
+        if self.source.time_format:
+            times = [self._parse_declared_time, parsers.parse_unambiguous_time]
+            if self.role == "time":
+                return times
+        return [parsers.parse_integer, *self._number_parsers, parsers.parse_digit_code, parsers.parse_boolean, *times]
 
-    def _ids(self) -> tuple[Column, Fault | None]:
-        if self._first(_id(self.cell).is_(None)) is None:
-            return sa.case((self._present, _id(self.cell))), None
-        rounded = self._first(_matches(self.cell, r"\d([.,]\d+)?[eE]\+\d+"))
+    def _as_text_ids(self) -> tuple[Column, Fault | None]:
+        """Reads ids as text. One such as 1.23E+17 is a fault, because a spreadsheet has rounded it."""
+        ids = sa.case((self._is_present, self.cell))
+        rounded = self._first_cell(matches(self.cell, r"\d([.,]\d+)?[eE]\+\d+"))
+        if rounded is None:
+            return ids, None
         advice = "an id that a spreadsheet has rounded, so that units would be merged. Export the ids as text."
-        return sa.case((self._present, self.cell)), rounded and Fault(f"{self._at(rounded)}, {advice}")
+        return ids, Fault(f"{self._describe(rounded)}, {advice}")
 
-    def _read(self, spelling: Spelling) -> tuple[Column, Fault | None]:
-        """Unless another spelling fits every cell too, and gives other values."""
-        value: Column = spelling(self.cell)
-        rival, advice = None, ""
-        if spelling is _NUMBERS["."] and not self.source.decimal:
-            unsure = self.european or self._first(sa.func.contains(self.cell, ",", type_=sa.Boolean))
-            rival = _NUMBERS[","] if unsure else None
+    def _parsed_unless_ambiguous(self, parser: CellParser) -> tuple[Column, Fault | None]:
+        """Reads the column with a parser that fits every cell. Times with no time of day become dates."""
+        ambiguity = self._ambiguity(parser)
+        if ambiguity:
+            return self._as_text, ambiguity
+        if parser == self._parse_declared_time:
+            only_dates = is_daily(str(self.source.time_format))
+        else:
+            only_dates = parser in parsers.TIME_PARSERS and not self._any_cell_contains(":")
+        value = sa.cast(parser(self.cell), sa.Date) if only_dates else parser(self.cell)
+        return sa.case((self._is_present, value)), None
+
+    def _ambiguity(self, parser: CellParser) -> Fault | None:
+        """Returns a fault if another parser also fits every cell but gives other values, as for 1,234 or 02/03/2026."""
+        rival: CellParser
+        if parser is parsers.parse_point_number and not self.source.decimal:
+            if not (self.may_use_decimal_comma or self._any_cell_contains(",")):
+                return None
+            rival = parsers.parse_comma_number
             advice = 'in which the mark may be decimal or set off thousands. Set \'decimal\' to "." or ",".'
-        elif spelling is _ANY_TIME[1]:
-            rival = _ANY_TIME[2]
+        elif parser is parsers.parse_day_first_time:
+            rival = parsers.parse_month_first_time
             advice = 'which may give the day or the month first. Set \'time_format\', as "%d/%m/%Y" or "%m/%d/%Y".'
-        fits = rival is not None and self._first(rival(self.cell).is_(None)) is None
-        if rival and fits and (differs := self._first(rival(self.cell) != value)):
-            return self._words, Fault(f"{self._at(differs)}, {advice}")
-        if spelling == self._declared:
-            value = sa.cast(value, sa.Date) if is_daily(str(self.source.time_format)) else value
-        elif spelling in _ANY_TIME and self._first(sa.func.contains(self.cell, ":", type_=sa.Boolean)) is None:
-            value = sa.cast(value, sa.Date)
-        return sa.case((self._present, value)), None
+        else:
+            return None
+        if self._first_misfit(rival) is not None:
+            return None
+        differing = self._first_cell(rival(self.cell) != parser(self.cell))
+        return Fault(f"{self._describe(differing)}, {advice}") if differing else None
 
-    def _fault(self, place: str) -> Fault | None:
-        """A column of numbers or dates with a stray word must not pass for a column of labels."""
-        times = f"{place}, which is not a time like the rest. Correct it, or give the spelling in 'time_format'."
+    def _misfit_fault(self, misfit: _FoundCell) -> Fault:
+        """Explains a cell that fits no type.
+
+        The fault is fatal if most cells are numbers or dates, so that one stray word cannot turn them into labels.
+        """
+        found = self._describe(misfit)
+        not_a_time = f"{found}, which is not a time like the rest. Correct it, or give the spelling in 'time_format'."
+        not_a_number = (
+            f"{found}, which is not a number. Correct it, list it in 'missing', or convert the column in 'columns'."
+        )
         if self.role == "time":
-            return Fault(times)
-        head = sa.select(self.cell.label("cell")).where(self._present).limit(2000).subquery().c.cell
-        bare = sa.func.regexp_replace(head, r"[\s\p{Zs}\p{Sc}%'’()−]", "", "g")
-        dated = sa.case((_matches(head, r"\d{1,4}([-/]\w{1,3}[-/]\d{2,4}|\.\d\d\.\d{4})([ T].*)?"), 1))
-        counted: list[Any] = [sa.func.coalesce(*(each(bare) for each in _NUMBERS.values())), dated, head]
-        ((numbers, dates, cells),) = self.warehouse.execute(self.warehouse.sql(sa.select(*map(sa.func.count, counted))))
-        labels = " If the column holds labels, list it in 'categorical'."
-        if 2 * dates > cells and self.role != "label":
-            return Fault(times + labels)
-        fatal = 2 * numbers > cells and self.role != "label"
-        advice = "Correct it, list it in 'missing', or convert the column in 'columns'."
-        return Fault(f"{place}, which is not a number. {advice}{labels * fatal}", fatal)
+            return Fault(not_a_time)
+        if self.role != "label":
+            numbers, dates, cells = self._count_lookalikes()
+            or_labels = "If the column holds labels, list it in 'categorical'."
+            if dates > cells / 2:
+                return Fault(f"{not_a_time} {or_labels}")
+            if numbers > cells / 2:
+                return Fault(f"{not_a_number} {or_labels}")
+        return Fault(not_a_number, fatal=False)
+
+    def _count_lookalikes(self) -> tuple[int, int, int]:
+        """Counts, among the first cells, those that look like numbers, those that look like dates, and all of them."""
+        cell = sa.select(self.cell.label("cell")).where(self._is_present).limit(_SAMPLE_CELLS).subquery().c.cell
+        without_symbols = sa.func.regexp_replace(cell, r"[\s\p{Zs}\p{Sc}%'’()−]", "", "g")
+        number = sa.func.coalesce(*(parser(without_symbols) for parser in parsers.NUMBER_PARSERS.values()))
+        date = sa.case((matches(cell, r"\d{1,4}([-/]\w{1,3}[-/]\d{2,4}|\.\d\d\.\d{4})([ T].*)?"), 1))
+        counts = sa.select(sa.func.count(number), sa.func.count(date), sa.func.count(cell))
+        ((numbers, dates, cells),) = self.warehouse.execute(self.warehouse.sql(counts))
+        return numbers, dates, cells
