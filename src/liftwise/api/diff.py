@@ -40,10 +40,14 @@ class StoredRun:
     def read_until(self, source: str) -> datetime:
         """The first instant of a source that this run did not read."""
         dates = self.plan.dates
+        source_horizon = dates.horizon(self.plan.experiment.sources[source].lag)
         steps = [step for total in self.plan.parts for step in total.chain if step.source == source]
-        horizon = dates.horizon(self.plan.experiment.sources[source].lag)
-        ends = [(step.horizon or horizon) if step.window else dates.cutoff(step.horizon or horizon) for step in steps]
-        return max(ends, default=dates.cutoff(horizon))
+        ends = []
+        for step in steps:
+            horizon = step.horizon or source_horizon
+            # A metric with a window reads on past the experiment's end; any other stops there.
+            ends.append(horizon if step.window else dates.cutoff(horizon))
+        return max(ends, default=dates.cutoff(source_horizon))
 
     @property
     def last_whole_day(self) -> date:
@@ -150,10 +154,7 @@ def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late
         yield f"What is measured or compared changed: {wording.listing(keys)}."
     if keys := [key for key, kind in kinds.items() if kind in _INTERVAL_KEYS]:
         yield f"How estimates are judged changed, which moves only intervals and verdicts: {wording.listing(keys)}."
-    read = [
-        {side.read_until(name) for name in side.plan.experiment.sources if side.plan.timed} for side in (before, after)
-    ]
-    if old.as_of != new.as_of and read[0] != read[1]:
+    if old.as_of != new.as_of and _read_limits(before) != _read_limits(after):
         yield f"The second run reads {'more' if new.as_of > old.as_of else 'less'} time: see as_of."
     if is_late:
         yield "Data that both runs had read is not the same: rows arrived late, or were changed or removed."
@@ -169,9 +170,20 @@ def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late
 
 def _fallback_reason(moves: tuple[Move, ...]) -> str:
     """The sentence for runs that differ in no known way: either nothing moved, or values were edited in place."""
-    if all(
-        each.before == each.after or (each.before and each.after and isclose(each.before, each.after, rel_tol=1e-6))
-        for each in moves
-    ):
+    if all(map(_is_unchanged, moves)):
         return "The estimates are the same."
     return "The definition, the dates and the counts are the same, so values were changed in rows already read."
+
+
+def _is_unchanged(move: Move) -> bool:
+    """Whether an estimate is the same in both runs to six digits, or is missing from both."""
+    if move.before is None or move.after is None:
+        return move.before is move.after
+    return isclose(move.before, move.after, rel_tol=1e-6)
+
+
+def _read_limits(run: StoredRun) -> set[datetime]:
+    """The instants up to which the run read its sources. An experiment without times has none."""
+    if not run.plan.timed:
+        return set()
+    return {run.read_until(name) for name in run.plan.experiment.sources}

@@ -125,6 +125,7 @@ class Failures:
 
 @app.callback(invoke_without_command=True)
 def _version(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Handles `liftwise --version`, which takes no command."""
     if version:
         from importlib import metadata
 

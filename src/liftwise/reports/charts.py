@@ -122,9 +122,11 @@ def lift_axis(
 
     Any other lift may run off its end, so that one wild metric does not squash the rest.
     """
-    held = [*_values_and_bounds(deciding), *(1.25 * limit for limit in limits if limit)]
-    reach = max([4 * median(map(abs, _values_and_bounds(lifts))), *map(abs, held)])
-    return Axis.around([*held, *(min(max(end, -reach), reach) for end in _values_and_bounds(lifts))], _lift_label)
+    required = _values_and_bounds(deciding) + [1.25 * limit for limit in limits if limit]
+    everything = _values_and_bounds(lifts)
+    reach = max([4 * median(map(abs, everything)), *map(abs, required)])
+    clipped = [min(max(value, -reach), reach) for value in everything]
+    return Axis.around(required + clipped, _lift_label)
 
 
 def estimate_axis(estimates: Iterable[Estimate | None], metric: MetricInfo) -> Axis:
@@ -143,10 +145,11 @@ def _horizontal_axis(keys: Sequence[Any]) -> Axis:
     if not isinstance(keys[0], date):
         return axis.labelled(_share_label if isinstance(keys[0], float) else _whole_label)
     days = int(axis.high - axis.low) + 1
+    # About four ticks, and whole weeks apart once the axis is longer than a fortnight.
     step = 7 * ceil(days / 28) if days > 14 else ceil(days / 4)
     ticks = [date.fromordinal(day) for day in range(int(axis.low), int(axis.high) + 1, step)]
-    form = "%b %Y" if days > 365 else "%b"
-    return Axis(axis.low, axis.high, tuple((axis.at(day), f"{day.day} {day:{form}}") for day in ticks))
+    month_format = "%b %Y" if days > 365 else "%b"
+    return Axis(axis.low, axis.high, tuple((axis.at(day), f"{day.day} {day:{month_format}}") for day in ticks))
 
 
 def trace(points: Sequence[tuple[Any, Estimate]], metric: MetricInfo) -> tuple[Plot, str, str]:

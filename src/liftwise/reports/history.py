@@ -30,6 +30,7 @@ def difference_view(difference: RunDiff) -> RenderableType:
     before, after = difference.before, difference.after
 
     def section(heading: str, lines: Sequence[object]) -> RenderableType:
+        """A bold heading over indented lines, or over "No change." if there are none."""
         return Group(plain(heading, "bold"), *(plain(f"  {line}") for line in lines or ["No change."]), "")
 
     rows = [[each.metric, each.variant, each.before_text, each.after_text] for each in difference.estimates]

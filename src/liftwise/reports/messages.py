@@ -23,6 +23,7 @@ def digest_id(digest: Digest) -> str:
 
 
 def _render(template: str, digest: Digest, links: Links) -> str:
+    """Renders one of the digest's templates, which the project may have replaced with its own."""
     return render(template, links.site.templates, digest=digest, links=links)
 
 
@@ -44,14 +45,19 @@ def mail_message(digest: Digest, links: Links, sender: str, to: tuple[str, ...])
     return message
 
 
-def slack_message(digest: Digest, links: Links) -> dict[str, Any]:
-    """Makes the digest's Slack message, in plain-text blocks so that a title cannot format it or mention a channel."""
+def _slack_sections(text: str) -> list[str]:
+    """Packs whole paragraphs into sections that Slack accepts. A paragraph too long for one section is cut short."""
     sections = [""]
-    for paragraph in escape(_render("digest.txt", digest, links), quote=False).strip().split("\n\n"):
+    for paragraph in text.strip().split("\n\n"):
         if len(sections[-1]) + len(paragraph) + 2 > SLACK_SECTION:
             sections.append("")
         sections[-1] = f"{sections[-1]}\n\n{paragraph}".strip()[:SLACK_SECTION]
-    sections = list(filter(None, sections))
+    return [section for section in sections if section]
+
+
+def slack_message(digest: Digest, links: Links) -> dict[str, Any]:
+    """Makes the digest's Slack message, in plain-text blocks so that a title cannot format it or mention a channel."""
+    sections = _slack_sections(escape(_render("digest.txt", digest, links), quote=False))
     if len(sections) >= SLACK_BLOCKS:
         sections[SLACK_BLOCKS - 2 :] = ["The rest does not fit here. See the site."]
     texts: list[dict[str, Any]] = [{"type": "plain_text", "text": section, "emoji": False} for section in sections]

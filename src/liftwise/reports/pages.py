@@ -72,7 +72,7 @@ def _isolate_right_to_left(context: EvalContext, value: Any) -> Any:
 
 def _arm(name: str, result: Result) -> str:
     """The filter that names an arm for readers: `effect.variant | arm(result)`."""
-    return ReadoutView(result).arm(name)
+    return result.arm_name(name)
 
 
 def _where(items: Iterable[Any], **fields: Any) -> list[Any]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from liftwise.reports import charts
-from liftwise.reports.view import ReadoutView
 from liftwise.results import wording
 from liftwise.results.result import Effect, Estimate, MetricInfo, Result
 
@@ -28,7 +27,7 @@ class Row:
     @property
     def variant(self) -> str:
         """The variant's name for readers."""
-        return ReadoutView(self.result).arm(self.effect.variant)
+        return self.result.arm_name(self.effect.variant)
 
     @property
     def means(self) -> list[str]:
@@ -50,7 +49,9 @@ class Row:
     def lift(self) -> Estimate | None:
         """The lift and its interval as numbers to plot, or None if it has no interval."""
         effect = self.effect
-        return None if effect.lift_low is None else Estimate(effect.lift or 0.0, effect.lift_low, effect.lift_high)
+        if effect.lift_low is None:
+            return None
+        return Estimate(effect.lift or 0.0, effect.lift_low, effect.lift_high)
 
     @property
     def limit(self) -> float | None:
@@ -74,8 +75,9 @@ class Row:
         counted = (effect.control_units or 0) + (effect.variant_units or 0)
         if effect.segment is not None:
             return wording.count(counted, "unit")
-        both = [entered.get(arm, 0) for arm in (self.result.control or "", effect.variant)]
-        everyone = sum(both) if all(both) else sum(entered.values())
+        in_control, in_variant = entered.get(self.result.control or "", 0), entered.get(effect.variant, 0)
+        has_two_arms = in_control and in_variant  # A dose has none, and is measured on all units.
+        everyone = in_control + in_variant if has_two_arms else sum(entered.values())
         return f"from {counted:,} of {everyone:,} units" if 0 < counted < everyone else ""
 
     @property
@@ -123,8 +125,8 @@ class Scorecard:
         """The headings of the two columns of means. A dose or an instrument has no means, and so no headings."""
         if all(effect.control_mean is None for effect in self.effects):
             return []
-        view = ReadoutView(self.result)
-        control, variant = view.arm(self.result.control or ""), view.arm(self.variants[0])
+        control = self.result.arm_name(self.result.control or "")
+        variant = self.result.arm_name(self.variants[0])
         if max(len(control), len(variant)) > _LONGEST_HEADING:
             return ["Control", "Variant"]
         return [control, variant if len(self.variants) == 1 else "Variant"]

@@ -60,6 +60,7 @@ class Site:
         return self._write_readout(experiment_page(result.experiment), result, history)
 
     def _write_readout(self, page: str, result: Result, history: Sequence[Run]) -> Path:
+        """Renders a result into `page`, with the values that are prepared for its templates."""
         return self._write(page, "readout.html", result=result, view=ReadoutView(result), history=history)
 
     def write_digest(self, digest: Digest) -> Path:

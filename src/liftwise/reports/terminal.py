@@ -32,13 +32,16 @@ def as_text(view: RenderableType) -> str:
 
 def readout_view(result: Result) -> RenderableType:
     """What `liftwise run` prints: verdict, checks and scorecard. An invalid experiment's estimates are left out."""
-    verdict, design = result.verdict, "Randomised" if result.randomized else "Observational"
-    text, tone = plain(verdict.text), f"bold {_COLOURS.get(verdict.status, '')}"
+    verdict = result.verdict
+    design = "Randomised" if result.randomized else "Observational"
+    tone = f"bold {_COLOURS.get(verdict.status, '')}"
+    text = plain(verdict.text)
     text.stylize(tone, 0, len(verdict.heading))
     estimates: list[RenderableType] = [plain("The estimates cannot be trusted. They are on the page, and in the JSON.")]
     if verdict.status != "invalid":
         card = Scorecard(result, result.headlines)
-        reasons = [f"{row.metric.label}: {row.reason}" for row in card.rows if (row.reason or "") not in verdict.text]
+        unexplained = [row for row in card.rows if row.reason and row.reason not in verdict.text]
+        reasons = [f"{row.metric.label}: {row.reason}" for row in unexplained]
         notes = [*dict.fromkeys(reasons), *_responder_lines(result), *_what_if_lines(result)]
         estimates = [_scorecard_table(card)]
         if notes:

@@ -30,13 +30,9 @@ class RecordedDecision:
 
 @dataclass(frozen=True)
 class ReadoutView:
-    """A result as the page and the terminal present it. Example: `ReadoutView(result).arm("1")`"""
+    """A result as the page and the terminal present it. Example: `ReadoutView(result).raw_effects`"""
 
     result: Result
-
-    def arm(self, name: str) -> str:
-        """An arm's name for readers: "1" becomes "treated = 1", and "one_page" stays as it is."""
-        return wording.arm(name, self.result.definition.get("variant"))
 
     @property
     def has_several_variants(self) -> bool:

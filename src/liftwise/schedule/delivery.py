@@ -72,7 +72,8 @@ def _as_undelivered() -> Iterator[None]:
 
 def _send_mail(email: Email, recipient: str, digest: Digest, links: Links) -> None:
     """Mails the digest to one recipient. With smtp://, a server on another machine must offer encryption."""
-    url, message = _parse_url(email.smtp, tuple(_PORTS)), mail_message(digest, links, email.sender, email.to)
+    url = _parse_url(email.smtp, tuple(_PORTS))
+    message = mail_message(digest, links, email.sender, email.to)
     host, port, tls_context = str(url.hostname), url.port or _PORTS[url.scheme], ssl.create_default_context()
     connect = partial(smtplib.SMTP_SSL, context=tls_context) if url.scheme == "smtps" else smtplib.SMTP
     with _as_undelivered(), closing(connect(host, port, timeout=TIMEOUT)) as server:
@@ -97,7 +98,8 @@ class _NoRedirects(HTTPRedirectHandler):
 
 def _post_json(url_template: str, message: Callable[[Digest, Links], object], digest: Digest, links: Links) -> None:
     """Posts the digest as the JSON that `message` makes. A login in the URL is sent as basic authentication."""
-    url, body = _parse_url(url_template, ("https", "http")), json.dumps(message(digest, links)).encode()
+    url = _parse_url(url_template, ("https", "http"))
+    body = json.dumps(message(digest, links)).encode()
     headers = {"Content-Type": "application/json", "User-Agent": "liftwise", "Idempotency-Key": digest_id(digest)}
     login, _, host = url.netloc.rpartition("@")
     if login:

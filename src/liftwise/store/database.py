@@ -78,8 +78,10 @@ class Database:
         with self._as_store_error():
             if self.file:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
-            engine = _sqlite_engine(Path(f"{self.file}.{_hash_of(name):x}.lock"), 0) if self.file else self._engine
-            connection = engine.connect()
+                lock_file = Path(f"{self.file}.{_hash_of(name):x}.lock")
+                connection = _sqlite_engine(lock_file, timeout=0).connect()
+            else:
+                connection = self._engine.connect()
         try:
             with self._as_store_error():
                 held = _try_file_lock(connection) if self.file else _try_advisory_lock(connection, name)

@@ -48,15 +48,14 @@ class Runs:
             "result": encode(result),
             "evidence": encode(evidence),
         }
-        rows = [
-            {name: value for name, value in asdict(effect).items() if name in effects.c}
-            | {"run": result.run, "position": position}
-            for position, effect in enumerate(result.effects)
-        ]
+        effect_rows = []
+        for position, effect in enumerate(result.effects):
+            columns = {name: value for name, value in asdict(effect).items() if name in effects.c}
+            effect_rows.append(columns | {"run": result.run, "position": position})
         with self.database.writing() as connection:
             connection.execute(runs.insert(), row)
-            if rows:
-                connection.execute(effects.insert(), rows)
+            if effect_rows:
+                connection.execute(effects.insert(), effect_rows)
 
     def history(self, experiment: str) -> list[Run]:
         """Lists an experiment's runs and reanalyses, the last stored first."""
