@@ -9,8 +9,9 @@ import numpy as np
 
 from liftwise.driver_analysis.layout import Layout
 from liftwise.driver_analysis.panel import Panel
-from liftwise.stats.causal.encoding import Column, Mask
 from liftwise.stats.contrast import Floats, Ints
+from liftwise.stats.learners.encoding import FeatureCoding
+from liftwise.stats.linear_algebra import Mask
 
 Term = tuple[int, ...]
 """The product of these atoms."""
@@ -54,7 +55,7 @@ class Basis:
         table, is_label = np.zeros((len(columns[0]), len(columns)), order="F"), []
         made: list[tuple[int, int, Any]] = [(-1, 0, np.ones(len(table)))]
         for index, given in enumerate(columns):
-            column = Column.of("", given)
+            column = FeatureCoding.of("", given)
             is_label.append(bool(column and column.levels))
             if column is None:
                 continue

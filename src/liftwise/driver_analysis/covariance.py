@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betainc, chdtrc, fdtrc
 
-from liftwise.stats.causal.encoding import Mask
 from liftwise.stats.causal.weights import effective_size
 from liftwise.stats.contrast import Floats, Ints
+from liftwise.stats.linear_algebra import Mask
 
 
 @dataclass(frozen=True, eq=False)

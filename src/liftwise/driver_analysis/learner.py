@@ -14,8 +14,8 @@ from scipy.spatial.distance import cdist
 
 from liftwise.driver_analysis.basis import Basis, Donors, Term, shapes
 from liftwise.driver_analysis.stepwise import Candidates
-from liftwise.stats.causal.encoding import Mask
 from liftwise.stats.contrast import Floats, Ints
+from liftwise.stats.linear_algebra import Mask
 
 PRODUCTS = 10
 """How many interactions each of the rounds of screening puts forward."""

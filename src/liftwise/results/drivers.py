@@ -14,12 +14,12 @@ class Driver:
     """The outcome's variance that only this feature explains. Being an estimate, it can fall below 0."""
     chi_se: float
     chi_p_value: float
-    """Of the one-sided paired test, which is safe but weak."""
+    """The p-value of the one-sided paired test that chi is above 0, which is safe but weak."""
     share: float
-    """Chi over the outcome's variance."""
+    """Chi as a share of the outcome's variance."""
     share_se: float
     p_value: float
-    """Of the covariance tests combined."""
+    """The p-value of the covariance tests combined, on which selection rests."""
     q_value: float
     """The smallest false discovery rate at which it is selected."""
     selected: bool
@@ -37,9 +37,12 @@ class Driver:
 
     @property
     def standing(self) -> str:
+        """Whether the feature was selected, in words, such as "✓ driver, at lag 2"."""
         if not self.selected:
             return f"hidden by {listing(list(self.hidden_by))}" if self.hidden_by else "not selected"
-        return "✓ driver" + f", at lag {listing([str(lag) for lag in self.lags])}" * bool(self.lags)
+        if self.lags:
+            return f"✓ driver, at lag {listing([str(lag) for lag in self.lags])}"
+        return "✓ driver"
 
     @property
     def change(self) -> str:
@@ -53,13 +56,15 @@ class Driver:
 
 @dataclass(frozen=True)
 class Drivers:
+    """The result of a driver analysis of one outcome."""
+
     outcome: str
     rows: int
     alpha: float
     lags: int | None
-    """None for a table."""
+    """How many earlier steps of each series were tried. It is None for a table with no time."""
     explained: float
     """The share of the outcome's variance that everything together predicts, on rows held out."""
     drivers: tuple[Driver, ...]
-    """The selected first, each lot by chi."""
+    """Every candidate: the selected ones first, by chi, and then the rest by p-value."""
     notes: tuple[str, ...]

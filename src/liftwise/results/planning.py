@@ -5,9 +5,9 @@ from datetime import date
 from typing import Self
 
 import numpy as np
-from scipy.special import betaincinv
 
 from liftwise.stats.contrast import Floats
+from liftwise.stats.regression import binomial_interval
 
 NO_QUANTILES = "Quantiles cannot be replayed from moments."
 
@@ -22,20 +22,22 @@ class Span:
     variance_removed: float
     detectable_lift: float
     power: float
-    """For the `mde`."""
+    """The chance of detecting the experiment's `mde`."""
 
 
 @dataclass(frozen=True)
 class Sizing:
+    """How many units and days an experiment needs to detect its `mde`, or the `reason` why that is unknown."""
+
     experiment: str
     metric: str
     mde: float
     power: float
     split: dict[str, float]
     units: int | None = None
-    """Needed over all arms, in a test of the planned length."""
+    """The units needed over all arms, in a test of the planned length."""
     days: int | None = None
-    """Needed at the traffic seen; None where no length up to ten years is expected to do."""
+    """The days needed at the traffic seen; None where no length up to ten years is expected to do."""
     planned: Span | None = None
     spans: tuple[Span, ...] = ()
     reason: str | None = None
@@ -43,27 +45,31 @@ class Sizing:
 
 @dataclass(frozen=True)
 class ErrorRate:
+    """How often one metric showed an effect in A/A tests, where there is none."""
+
     metric: str
     false_positive_rate: float | None
-    """Among the comparisons that got an interval."""
+    """The share that were significant, among the comparisons that got an interval."""
     low: float | None
     high: float | None
-    """Its exact 95% interval, for Monte Carlo error."""
+    """`low` to `high` is the rate's exact 95% interval, which shows the Monte Carlo error."""
     withheld: float
     """The share of comparisons that got none, as being too skewed or too small."""
 
     @classmethod
     def of(cls, metric: str, p_values: Floats, alpha: float) -> Self:
-        given, hits = int(np.isfinite(p_values).sum()), int((p_values < alpha).sum())
-        if not given:
+        """Summarises the p-values of the A/A comparisons. NaN stands for one that got no interval."""
+        answered, rejected = int(np.isfinite(p_values).sum()), int((p_values < alpha).sum())
+        if not answered:
             return cls(metric, None, None, None, 1.0)
-        low = float(betaincinv(hits, given - hits + 1, 0.025)) if hits else 0.0
-        high = float(betaincinv(hits + 1, given - hits, 0.975)) if hits < given else 1.0
-        return cls(metric, hits / given, low, high, 1 - given / len(p_values))
+        low, high = binomial_interval(rejected, answered)
+        return cls(metric, rejected / answered, low, high, 1 - answered / len(p_values))
 
 
 @dataclass(frozen=True)
 class Replay:
+    """The result of replaying an experiment many times as an A/A test."""
+
     experiment: str
     runs: int
     alpha: float

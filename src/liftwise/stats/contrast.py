@@ -1,4 +1,4 @@
-"""The one shape that every estimator ends in."""
+"""The result that every estimator returns: an effect with its variance."""
 
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -19,11 +19,12 @@ class Contrast:
     effect: float
     variance: float
     df: float
+    """The degrees of freedom of the effect's t distribution."""
     baseline: float | None = None
     """The control's mean. A dose has none, and so no relative lift."""
     baseline_variance: float = 0.0
     covariance: float = 0.0
-    """Of the effect with the baseline."""
+    """The covariance of the effect with the baseline."""
     null_variance: float = 0.0
     """The effect's variance if both arms shared one distribution; 0 where that is not known."""
     skew: float = 0.0
@@ -31,7 +32,7 @@ class Contrast:
 
     @classmethod
     def between(cls, means: Floats, cov: Floats, df: float) -> Self:
-        """From the means of (control, variant) and their 2 × 2 covariance."""
+        """Builds the contrast from the means of (control, variant) and their 2 × 2 covariance."""
         return cls(
             effect=float(means[1] - means[0]),
             variance=max(float(cov[0, 0] + cov[1, 1] - 2 * cov[0, 1]), 0.0),

@@ -6,23 +6,26 @@ from scipy.special import chdtrc
 from liftwise.stats.contrast import Floats
 
 STRAYS = 0.01
+"""The share of a phase's units that may be in arms that were planned to have none."""
 
 
 def split_p_value(counts: Floats, shares: Floats) -> float:
-    """Pearson's test of (phase, arm) counts against each phase's planned shares.
+    """Tests for a sample ratio mismatch: Pearson's test of (phase, arm) counts against each phase's planned shares.
 
     An arm planned at zero may hold a few strays, such as testers; more than 1% of its phase is a mismatch.
     """
     planned = shares > 0
-    if ((counts * ~planned).sum(axis=1) > STRAYS * counts.sum(axis=1)).any():
+    strays = np.where(planned, 0, counts).sum(axis=1)
+    if (strays > STRAYS * counts.sum(axis=1)).any():
         return 0.0
-    seen = counts * planned
+    seen = np.where(planned, counts, 0)
     expected = seen.sum(axis=1, keepdims=True) * shares / shares.sum(axis=1, keepdims=True)
-    return _pearson(seen, expected, int(np.maximum((expected > 0).sum(axis=1) - 1, 0).sum()))
+    arms_in_phase = (expected > 0).sum(axis=1)
+    return _pearson(seen, expected, df=int(np.maximum(arms_in_phase - 1, 0).sum()))
 
 
 def independence_p_value(counts: Floats) -> float:
-    """Whether, within each stratum of a (stratum, group, arm) table, every group has the same mix of arms."""
+    """Tests that, within each stratum of a (stratum, group, arm) table, every group has the same mix of arms."""
     statistic, df = 0.0, 0
     for table in counts:
         table = _without_thin_groups(table[:, table.sum(axis=0) > 0])
@@ -34,15 +37,17 @@ def independence_p_value(counts: Floats) -> float:
 
 
 def separation(counts: Floats) -> float:
-    """For a (group, arm) table: the largest share of one arm that would have to change groups to match
-    another arm, which is the total variation distance."""
+    """Returns the largest total variation distance between two arms of a (group, arm) table.
+
+    That is the share of one arm's units that would have to change groups for it to match the other arm.
+    """
     table = _without_thin_groups(counts[:, counts.sum(axis=0) > 0])
     shares = table / table.sum(axis=0)
     return float(np.abs(shares[:, :, None] - shares[:, None, :]).sum(axis=0).max(initial=0) / 2)
 
 
 def _without_thin_groups(table: Floats) -> Floats:
-    """Merges neighbours until each group expects five units in the smallest arm."""
+    """Merges neighbouring groups (rows) until each expects five units in the smallest arm."""
     if not table.size:
         return table
     needed = 5 * table.sum() / table.sum(axis=0).min()
@@ -57,5 +62,6 @@ def _without_thin_groups(table: Floats) -> Floats:
 
 
 def _pearson(seen: Floats, expected: Floats, df: int) -> float:
+    """Returns the p-value of Pearson's chi-square test, over the cells that expect any units."""
     used = expected > 0
     return float(chdtrc(df, ((seen - expected)[used] ** 2 / expected[used]).sum())) if df else 1.0

@@ -6,10 +6,10 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from liftwise.errors import Unestimable
 from liftwise.stats.contrast import Contrast, Floats
+from liftwise.stats.linear_algebra import independent_columns
 from liftwise.stats.moments import Moments
 
 ROWS_PER_COVARIATE = 10
@@ -23,41 +23,52 @@ class Cells:
     variance: Floats
     df: Floats
     rows: Floats
+    """The independent observations in each cell: its clusters, or else its units."""
     units: Floats
 
     def _weights(self, arms: list[int], usable: Floats) -> Floats:
-        """Phases count by n·p(1 - p), if both arms have an estimate in them."""
+        """Weights each phase by n·p(1 - p) for the two arms, or by 0 unless `usable` is finite in both."""
         units = self.units[:, arms]
-        weights = units.prod(axis=1) / np.maximum(units.sum(axis=1), 1) * np.isfinite(usable[:, arms]).all(axis=1)
+        has_both = np.isfinite(usable[:, arms]).all(axis=1)
+        weights = np.where(has_both, units.prod(axis=1) / np.maximum(units.sum(axis=1), 1), 0)
         return np.asarray(weights / weights.sum() if weights.any() else weights)
 
     def means(self, control: int, variant: int) -> list[float | None]:
-        """What can still be shown when there is no contrast."""
+        """Returns the two arms' means, which can be shown even when there is no contrast. None where an arm has
+        none.
+        """
         shared = self._weights([control, variant], self.value)
         means: list[float | None] = []
         for arm in (control, variant):
-            weights = shared if shared.any() else self.units[:, arm] * np.isfinite(self.value[:, arm])
+            weights = shared if shared.any() else np.where(np.isfinite(self.value[:, arm]), self.units[:, arm], 0)
             value = np.nan_to_num(self.value[:, arm])
             means.append(float(np.average(value, weights=weights)) if weights.any() else None)
         return means
 
     def phase_weights(self, control: int, variant: int) -> Floats:
+        """Returns each phase's share in the contrast. A phase counts only if both arms have an estimate and a
+        variance.
+        """
         return self._weights([control, variant], self.variance + self.value)
 
     def contrast(self, control: int, variant: int) -> Contrast:
+        """Averages the variant's difference from the control over phases, with Welch's degrees of freedom."""
         arms, weights = [control, variant], self.phase_weights(control, variant)
         if not weights.any():
-            raise Unestimable(self._shortfall(arms))
+            raise Unestimable(self._why_no_contrast(arms))
         used = weights > 0
-        parts = weights[used, None] ** 2 * self.variance[used][:, arms]
-        spread = (parts**2 / self.df[used][:, arms]).sum()
-        df = parts.sum() ** 2 / spread if spread > 0 else self.df[used][:, arms].sum()
-        return self._joint(weights[used] @ self.value[used][:, arms], np.diag(parts.sum(axis=0)), df, weights, arms)
+        variances, cell_df = weights[used, None] ** 2 * self.variance[used][:, arms], self.df[used][:, arms]
+        welch_denominator = (variances**2 / cell_df).sum()
+        df = variances.sum() ** 2 / welch_denominator if welch_denominator > 0 else cell_df.sum()
+        means = weights[used] @ self.value[used][:, arms]
+        return self._contrast_of(means, np.diag(variances.sum(axis=0)), df, weights, arms)
 
-    def _joint(self, means: Floats, cov: Floats, df: float, weights: Floats, arms: list[int]) -> Contrast:
+    def _contrast_of(self, means: Floats, cov: Floats, df: float, weights: Floats, arms: list[int]) -> Contrast:
+        """Builds the contrast from the two arms' means, averaged over phases by `weights`, and their covariance."""
         return Contrast.between(means, cov, df)
 
-    def _shortfall(self, arms: list[int]) -> str:
+    def _why_no_contrast(self, arms: list[int]) -> str:
+        """Explains to the user why no phase can be compared."""
         control, variant = self.rows[:, arms].sum(axis=0)
         kind = "units" if (self.rows == self.units).all() else "clusters"
         seen = f"The {kind} that count are {control:,.0f} in the control and {variant:,.0f} in the variant"
@@ -75,15 +86,16 @@ class Adjusted(Cells):
     covariates: tuple[int, ...]
     slopes: Floats
     shared_variance: Floats
-    """For each phase: from not knowing its covariates' true means. It cancels in a difference."""
+    """Each phase's variance from not knowing its covariates' true means. It cancels in a difference."""
     imbalance: Floats
     """Each cell's covariate means less its phase's, scaled so that the slopes' errors are independent N(0, 1)."""
     row_squares: Floats
-    """Σ residual² for each cell, with rows scaled to the mean size."""
+    """Each cell's sum of squared residuals, with clusters scaled to the mean size."""
     row_spread: Floats
-    """Σ deviation² and Σ deviation³ of the plain outcome, likewise."""
+    """Each cell's sums of squared and of cubed deviations of the unadjusted outcome, scaled in the same way."""
 
-    def _joint(self, means: Floats, cov: Floats, df: float, weights: Floats, arms: list[int]) -> Contrast:
+    def _contrast_of(self, means: Floats, cov: Floats, df: float, weights: Floats, arms: list[int]) -> Contrast:
+        """Adds the error of the slopes and covariate means, and the variance and skewness if the arms were alike."""
         imbalance = np.einsum("p,pak->ak", weights, self.imbalance[:, arms])
         plain = Contrast.between(means, cov + imbalance @ imbalance.T, df)
         used = weights > 0
@@ -105,7 +117,7 @@ class Adjusted(Cells):
 
 
 def adjust(moments: Moments, covariates: Sequence[int] = ()) -> Adjusted:
-    """`moments` is a grid of (phase, arm). `covariates` come best first: the later ones go if rows are few.
+    """Applies CUPED to a (phase, arm) grid of moments. List `covariates` best first: later ones go if rows are few.
 
     One slope vector is fitted on the within-cell moments of all arms; each cell keeps its own residuals.
     """
@@ -113,58 +125,49 @@ def adjust(moments: Moments, covariates: Sequence[int] = ()) -> Adjusted:
 
 
 def adjust_each(moments: Moments, covariates: Sequence[int] = ()) -> list[Adjusted]:
-    """`adjust` for each grid along a first axis, such as a segment's levels, all at once."""
-    grid, covariates = (1, 2), list(covariates)
+    """Applies `adjust` to each (phase, arm) grid along a first axis, such as a segment's levels, all at once."""
+    cell_axes, covariates = (1, 2), list(covariates)
     spread = moments.without_infinite_covariates().linearized(covariates)
-    freedom = np.maximum(moments.rows - 1, 0).sum(axis=grid)
-    pooled, rounding = spread.scatter.sum(axis=grid), spread.rounding.sum(axis=grid)
-    kept, whiten = _independent(pooled[:, 1:, 1:], rounding[:, 1:], freedom // ROWS_PER_COVARIATE)
+    # In `spread.scatter`, position 0 is the outcome and the rest are the covariates.
+    pooled_df = np.maximum(moments.rows - 1, 0).sum(axis=cell_axes)
+    pooled, rounding = spread.scatter.sum(axis=cell_axes), spread.rounding.sum(axis=cell_axes)
+    kept, whiten = independent_columns(
+        pooled[:, 1:, 1:], most=pooled_df // ROWS_PER_COVARIATE, tolerance=1e-9, rounding=rounding[:, 1:]
+    )
     slopes = np.vecmat(np.matvec(whiten, pooled[:, 1:, 0]), whiten)
-    # From here on, what is one for each grid stands for each of its cells.
-    freedom, fitted, slope = freedom[:, None, None], kept.sum(axis=1)[:, None, None], slopes[:, None, None]
-    residual = np.concatenate([np.ones_like(freedom)[..., None], -slope], axis=-1)
-    squares = np.vecdot(np.matvec(spread.scatter, residual), residual)
-    squares = np.where(squares > spread.rounding[..., 0], squares, 0.0) * freedom / np.maximum(freedom - fitted, 1)
 
+    # Each grid's figures get axes for phase and arm, so that they apply to all of its cells.
+    pooled_df, slope_count, slope = pooled_df[:, None, None], kept.sum(axis=1)[:, None, None], slopes[:, None, None]
+    to_residual = np.concatenate([np.ones_like(pooled_df)[..., None], -slope], axis=-1)
+    squares = np.vecdot(np.matvec(spread.scatter, to_residual), to_residual)
+    squares = np.where(squares > spread.rounding[..., 0], squares, 0.0)
+    squares = squares * pooled_df / np.maximum(pooled_df - slope_count, 1)
+    residual_sd = np.sqrt(squares.sum(axis=cell_axes, keepdims=True) / np.maximum(pooled_df, 1))
+
+    phase_totals = (spread.covariate_means * moments.units[..., None]).sum(axis=2, keepdims=True)
+    gaps = spread.covariate_means - phase_totals / np.maximum(moments.units.sum(axis=2), 1)[..., None, None]
+    small_sample_factor, df = moments.small_sample()
     units = np.maximum(moments.units, 1)
-    overall = (spread.covariate_means * moments.units[..., None]).sum(axis=2, keepdims=True)
-    gaps = spread.covariate_means - overall / np.maximum(moments.units.sum(axis=2), 1)[..., None, None]
-    unbias, df = moments.small_sample()
-    size = units / np.maximum(moments.rows, 1)
-    plain = spread.scatter[..., 0, 0]
+    row_size = units / np.maximum(moments.rows, 1)
+    raw_squares = spread.scatter[..., 0, 0]
+    raw_spread = np.stack([raw_squares / row_size**2, spread.third / row_size**3], -1)
     explained = np.vecdot(np.matvec(spread.scatter[..., 1:, 1:], slope), slope)
-    noise = np.sqrt(squares.sum(axis=grid, keepdims=True) / np.maximum(freedom, 1))
     arrays: dict[str, Any] = {
         "value": spread.value - np.vecdot(gaps, slope),
-        "variance": unbias * squares / units**2,
-        "df": df * (1 - fitted / np.maximum(freedom, 1)),
+        "variance": small_sample_factor * squares / units**2,
+        "df": df * (1 - slope_count / np.maximum(pooled_df, 1)),
         "rows": moments.rows,
         "units": moments.units,
         "shared_variance": explained.sum(axis=2) / units.sum(axis=2) ** 2,
-        "imbalance": np.matvec(whiten[:, None, None], gaps) * noise[..., None],
-        "row_squares": squares / size**2,
-        "row_spread": np.stack([plain / size**2, spread.third / size**3], -1)
-        * (plain > spread.rounding[..., 0])[..., None],
+        "imbalance": np.matvec(whiten[:, None, None], gaps) * residual_sd[..., None],
+        "row_squares": squares / row_size**2,
+        "row_spread": np.where((raw_squares > spread.rounding[..., 0])[..., None], raw_spread, 0.0),
     }
     return [
         Adjusted(
-            covariates=tuple(compress(covariates, own)),
-            slopes=slopes[index, own],
-            **{name: array[index] for name, array in arrays.items()},
+            covariates=tuple(compress(covariates, is_kept)),
+            slopes=slopes[grid, is_kept],
+            **{name: array[grid] for name, array in arrays.items()},
         )
-        for index, own in enumerate(kept)
+        for grid, is_kept in enumerate(kept)
     ]
-
-
-def _independent(scatter: Floats, rounding: Floats, most: Floats) -> tuple[NDArray[np.bool_], Floats]:
-    """For each matrix: its first `most` columns that are neither constant nor collinear with earlier ones, and the
-    matrix whose rows are an orthonormal basis of them, with zeros for the rest."""
-    kept, basis = np.zeros(rounding.shape, bool), np.zeros_like(scatter)
-    for column in range(scatter.shape[-1]):
-        overlap, own = np.matvec(basis, scatter[..., column]), scatter[:, column, column]
-        fresh = own - np.vecdot(overlap, overlap)
-        keep = (fresh > np.maximum(1e-9 * own, rounding[:, column])) & (kept.sum(axis=1) < most)
-        direction = -np.vecmat(overlap, basis)
-        direction[:, column] += 1
-        kept[:, column], basis[keep, column] = keep, direction[keep] / np.sqrt(fresh[keep, None])
-    return kept, basis

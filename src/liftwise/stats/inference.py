@@ -15,53 +15,65 @@ SEQUENCE_SHARE = 0.2
 SKEWED = 0.1
 """Past this skewness of an estimate, one tail of the plain interval errs a third too often."""
 TOO_SKEWED = 0.8
+"""Past this skewness of an estimate, no interval is given."""
 
 Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Look:
-    """What one reading of the data may spend: a fixed test, or a step of a confidence sequence."""
+    """One reading of a test's results, and how much of alpha it may spend. `Look()` is an ordinary fixed test."""
 
     share: float = 1.0
+    """The share of alpha that this look, or the sequence that it belongs to, may spend."""
     information: float | None = None
     """n·ρ² of the Gaussian-mixture sequence (Waudby-Smith et al.); None for a fixed test."""
 
     @classmethod
     def last(cls) -> "Look":
+        """Returns the look at the planned end, which spends the alpha that the interim looks leave."""
         return cls(1 - SEQUENCE_SHARE)
 
     @classmethod
     def interim(cls, alpha: float, progress: float, *, has_end: bool) -> "Look":
-        """`progress` is the units so far over the number at which the sequence should be tightest."""
+        """Returns a look at a running test, whose interval stays valid however often it is read.
+
+        `progress` is the units so far over the number at which the confidence sequence should be tightest.
+        """
         share = SEQUENCE_SHARE if has_end else 1.0
         tail = -2 * log(alpha * share)
         return cls(share, max(progress, 1e-3) * (tail + log(tail + 1)))
 
     def level(self, alpha: float) -> float:
-        """The level of the one-off test that this look amounts to."""
-        own, x = alpha * self.share, self.information
-        return own if x is None else 2 * float(ndtr(-sqrt((x + 1) / x * log((x + 1) / own**2))))
+        """Returns the significance level of the one-off test that this look amounts to."""
+        budget, information = alpha * self.share, self.information
+        if information is None:
+            return budget
+        boundary = sqrt((information + 1) / information * log((information + 1) / budget**2))
+        return 2 * float(ndtr(-boundary))
 
     def spent(self, p: float) -> float:
-        """The inverse of `level`: a one-off p-value as the smallest alpha at which this look rejects."""
-        if (x := self.information) is not None and p > 0:
-            p = sqrt(x + 1) * exp(-(float(ndtri(p / 2)) ** 2) * x / (2 * (x + 1)))
+        """Converts a one-off p-value to the smallest alpha at which this look rejects. It is the inverse of `level`."""
+        information = self.information
+        if information is not None and p > 0:
+            z_score = float(ndtri(p / 2))
+            p = sqrt(information + 1) * exp(-(z_score**2) * information / (2 * (information + 1)))
         return min(p / self.share, 1.0)
 
     def critical(self, alpha: float, df: float) -> float:
-        """An interval's half-width in standard errors."""
+        """Returns an interval's half-width in standard errors."""
         return float(-stdtrit(df, max(self.level(alpha) / 2, 1e-100)))
 
     def p_value(self, t: float, df: float) -> float:
+        """Returns the two-sided p-value of a t statistic, allowing for the other looks."""
         return self.spent(2 * float(stdtr(df, -abs(t))))
 
 
 def with_safe_variance(contrast: Contrast, look: Look) -> Contrast:
-    """The contrast with the variance that its interval may rely on.
+    """Returns the contrast with the variance that its interval may rely on, or refuses if there is none.
 
-    A small arm that happens to lack the big spenders shows a low mean and a low variance together; with
-    the pooled variance it is an arm that holds them that misleads. The larger of the two is safe both ways.
+    A small arm that happens to lack the big spenders shows a low mean and a low variance together; with the pooled
+    variance it is an arm that holds them that misleads. The larger of the two is safe both ways.
     """
     if abs(contrast.skew) > TOO_SKEWED:
         raise Unestimable(
@@ -77,7 +89,7 @@ def with_safe_variance(contrast: Contrast, look: Look) -> Contrast:
 
 
 def lift(contrast: Contrast, critical: float) -> tuple[float, Interval | None]:
-    """The effect over the absolute baseline, with Fieller's interval; None where that is unbounded."""
+    """Returns the effect over the absolute baseline, and Fieller's interval for it, which is None if unbounded."""
     if contrast.baseline is None:
         raise Unestimable("An effect per unit of treatment has no baseline, so no relative lift.")
     if abs(contrast.baseline) <= 1e-12 * max(abs(contrast.effect), contrast.se):
@@ -86,34 +98,41 @@ def lift(contrast: Contrast, critical: float) -> tuple[float, Interval | None]:
     if size < 1e-140:
         raise Unestimable("The control's mean is too close to 0 to square, so there is no relative lift.")
     ratio, scale = contrast.effect / size, (critical / size) ** 2
-    a = 1 - scale * contrast.baseline_variance
-    b = ratio - scale * contrast.covariance * (1 if contrast.baseline > 0 else -1)
-    c = ratio**2 - scale * contrast.variance
-    if a <= 0:
+    covariance = contrast.covariance if contrast.baseline > 0 else -contrast.covariance
+    # The interval's ends are the roots of quadratic · r² - 2 · linear · r + constant.
+    quadratic = 1 - scale * contrast.baseline_variance
+    linear = ratio - scale * covariance
+    constant = ratio**2 - scale * contrast.variance
+    if quadratic <= 0:
         return ratio, None
-    half = sqrt(max(b * b - a * c, 0.0))
-    return ratio, ((b - half) / a, (b + half) / a)
+    root = sqrt(max(linear * linear - quadratic * constant, 0.0))
+    return ratio, ((linear - root) / quadratic, (linear + root) / quadratic)
 
 
 def adjust_p_values(p_values: Sequence[float], alpha: float, method: str) -> tuple[list[float], float]:
-    """Adjusted p-values, and the alpha at which an interval leaves out zero exactly where they reject."""
-    p, m = np.asarray(p_values, dtype=float), len(p_values)
-    if method == "none" or m < 2:
+    """Corrects p-values for multiple testing, by "bonferroni", "holm", "bh" (Benjamini–Hochberg) or "none".
+
+    Also returns the alpha at which an interval leaves out zero exactly where the corrected test rejects. Every run
+    comes here, so this does not call statsmodels, whose import would slow down a run that fits no model.
+    """
+    raw, tests = np.asarray(p_values, dtype=float), len(p_values)
+    if method == "none" or tests < 2:
         return list(p_values), alpha
     if method == "bonferroni":
-        return np.minimum(p * m, 1).tolist(), alpha / m
-    order, adjusted = np.argsort(p), np.empty(m)
+        return np.minimum(raw * tests, 1).tolist(), alpha / tests
+    order, adjusted = np.argsort(raw), np.empty(tests)
     if method == "holm":
-        adjusted[order] = np.maximum.accumulate(p[order] * np.arange(m, 0, -1))
+        adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(tests, 0, -1))
+        level = alpha / max(tests - int((adjusted < alpha).sum()), 1)
     else:
-        adjusted[order] = np.minimum.accumulate((p[order] * m / np.arange(1, m + 1))[::-1])[::-1]
-    rejected = int((adjusted < alpha).sum())
-    level = alpha / max(m - rejected, 1) if method == "holm" else alpha * max(rejected, 1) / m
+        scaled = raw[order] * tests / np.arange(1, tests + 1)
+        adjusted[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+        level = alpha * max(int((adjusted < alpha).sum()), 1) / tests
     return np.minimum(adjusted, 1).tolist(), level
 
 
 def plain_p_value(contrast: Contrast) -> float:
-    """Of a one-off check, with the safer of the two variances."""
+    """Returns the p-value of a one-off check, by the larger of the contrast's two variances."""
     variance = max(contrast.variance, contrast.null_variance)
     if variance == 0:
         return float(abs(contrast.effect) < 1e-12)
@@ -121,11 +140,12 @@ def plain_p_value(contrast: Contrast) -> float:
 
 
 def heterogeneity(contrasts: Sequence[Contrast]) -> float | None:
-    """The p-value of Cochran's Q: whether separate groups share one effect."""
+    """Returns the p-value of Cochran's Q test that separate groups share one effect; None for a single group."""
     if len(contrasts) < 2:
         return None
     effects = np.array([each.effect for each in contrasts])
     precision = np.array([1 / each.variance for each in contrasts])
-    t = (effects - np.average(effects, weights=precision)) * np.sqrt(precision)
-    z = ndtri(stdtr([each.df for each in contrasts], -np.abs(t)))
-    return float(chdtrc(len(contrasts) - 1, (z**2).sum()))
+    t_scores = (effects - np.average(effects, weights=precision)) * np.sqrt(precision)
+    # A small group's t score has heavy tails, so each becomes the z score with the same p-value.
+    z_scores = ndtri(stdtr([each.df for each in contrasts], -np.abs(t_scores)))
+    return float(chdtrc(len(contrasts) - 1, (z_scores**2).sum()))

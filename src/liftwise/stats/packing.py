@@ -9,6 +9,8 @@ from pydantic_core import core_schema
 
 
 class Packed:
+    """Annotates an array field, so that pydantic stores it as its shape and its compressed bytes in base64."""
+
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         writer = core_schema.plain_serializer_function_ser_schema(_pack)

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from causaldata import cps_mixtape, nsw_mixtape
+from linearmodels.iv import IV2SLS
 
 from liftwise.stats.causal import WeightSummary, balance, dose, overlap, revealing_covariate, sensitivity
 from tests.stats.causal.cohorts import confounded, design, near
@@ -72,8 +72,8 @@ def test_a_placebo_outcome_reveals_a_hidden_confounder():
 def test_sensitivity_is_cinelli_and_hazletts_for_a_linear_model():
     features, arms, y = confounded(2000)
     cohort = design(features, arms, "linear")
-    fit = sm.OLS(y, sm.add_constant(features.assign(t=arms))).fit()
-    f2 = fit.tvalues**2 / fit.df_resid
+    fit = IV2SLS(y, features.assign(t=arms, const=1.0), None, None).fit(cov_type="unadjusted", debiased=True)
+    f2 = fit.tstats**2 / fit.df_resid
     found = dose(cohort.sample, y, arms.astype(float)).sensitivity
     assert found.robustness_value() == pytest.approx((np.sqrt(f2.t**2 + 4 * f2.t) - f2.t) / 2, abs=1e-6)
     assert found.benchmark.outcome_share == pytest.approx(f2.x0 / (1 + f2.x0), abs=1e-3)

@@ -5,10 +5,10 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from causaldata import nhefs_complete
 from scipy import stats
 from scipy.special import expit, softmax
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from liftwise.errors import Unestimable
 from liftwise.stats.causal import Sample, normalise
@@ -25,17 +25,27 @@ def nhefs():
     return features, data.qsmk.to_numpy(np.int64), data.wt82_71.to_numpy(float)
 
 
-def test_linear_estimates_on_nhefs_are_the_published_and_statsmodels_ones(nhefs):
+def unpenalised_logit(x, arms):
+    return LogisticRegression(C=1e12, solver="newton-cg", tol=1e-12).fit(x, arms).predict_proba(x)
+
+
+def weighted_mean_and_hc2_variance(y, weights):
+    shares = weights / weights.sum()
+    return shares @ y, np.sum((shares * (y - shares @ y)) ** 2 / (1 - shares))
+
+
+def test_linear_estimates_on_nhefs_are_the_published_and_scikit_learn_ones(nhefs):
     features, t, y = nhefs
-    x = sm.add_constant(pd.get_dummies(features, drop_first=True, dtype=float)).to_numpy()
-    e = sm.Logit(t, x).fit(disp=0).predict(x)
-    m0, m1 = (sm.OLS(y[t == arm], x[t == arm]).fit().predict(x) for arm in (0, 1))
+    x = stats.zscore(pd.get_dummies(features, drop_first=True, dtype=float).to_numpy())
+    e = unpenalised_logit(x, t)[:, 1]
+    m0, m1 = (LinearRegression().fit(x[t == arm], y[t == arm]).predict(x) for arm in (0, 1))
     cohort = design(features, t, "linear")
     assert round(cohort.ipw(y).contrast().effect, 2) == 3.44
     for estimand, h in {"ate": 1, "att": e, "overlap": e * (1 - e)}.items():
-        weighted = sm.WLS(y, sm.add_constant(t), h / np.where(t, e, 1 - e)).fit(cov_type="HC2")
+        weights = h / np.where(t, e, 1 - e)
+        means, variances = np.transpose([weighted_mean_and_hc2_variance(y, weights * (t == arm)) for arm in (0, 1)])
         found = cohort.ipw(y, estimand).contrast()
-        assert (found.effect, found.se) == pytest.approx((weighted.params[1], weighted.bse[1]), abs=1e-6)
+        assert (found.effect, found.se) == pytest.approx((means[1] - means[0], np.sqrt(variances.sum())), abs=1e-6)
     ate = np.mean(m1 - m0) + np.average(y - m1, weights=t / e) - np.average(y - m0, weights=(1 - t) / (1 - e))
     att = np.average(y - m0, weights=t) - np.average(y - m0, weights=(1 - t) * e / (1 - e))
     assert cohort.aipw(y).contrast().effect == pytest.approx(ate, abs=1e-6)
@@ -116,7 +126,7 @@ def test_each_arm_has_its_own_effect():
         assert np.diff(scores.by_arm().mean(axis=0))[0] == pytest.approx(scores.contrast(1).effect)
     with pytest.raises(Unestimable, match="estimand: ate"):
         cohort.aipw(y, "att")
-    reference = sm.MNLogit(arms, sm.add_constant(x)).fit(disp=0).predict()
+    reference = unpenalised_logit(x, arms)
     assert design(frame(x), arms, "linear", labels="abc").probabilities == pytest.approx(reference, abs=1e-6)
 
 

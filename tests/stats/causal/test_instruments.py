@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from causaldata import nhefs
 from linearmodels.datasets import card
 from linearmodels.iv import IV2SLS
+from scipy import stats
 
 from liftwise.errors import Unestimable
 from liftwise.stats.causal import Sample, compliers, dose, instrumented, regress
@@ -34,22 +34,24 @@ def test_residuals_on_residuals_is_right_where_plugging_in_is_not():
 
 @pytest.mark.parametrize("instruments", [["nearc4"], ["nearc4", "nearc2"]])
 @pytest.mark.parametrize("clustered", [False, True])
-def test_cards_data_agrees_with_linearmodels_and_statsmodels(instruments, clustered):
+def test_cards_data_agrees_with_linearmodels(instruments, clustered):
     data = card.load()
     clusters = np.arange(len(data)) % 50 if clustered else None
     sample = Sample(data[CONTROLS].astype(float), clusters, "linear")
-    y, d, x = data.lwage.to_numpy(), data.educ.to_numpy(float), sm.add_constant(data[CONTROLS])
+    y, d, x = data.lwage.to_numpy(), data.educ.to_numpy(float), data[CONTROLS].assign(const=1.0)
     found = instrumented(sample, y, d, data[instruments].to_numpy(float))
     errors = {"cov_type": "clustered", "clusters": pd.Series(clusters)} if clustered else {}
     fit = IV2SLS(data.lwage, x, data.educ, data[instruments]).fit(debiased=True, **errors)
     expected = fit.params.educ, fit.std_errors.educ
     assert (found.contrast.effect, found.contrast.se) == pytest.approx(expected, abs=1e-6)
-    errors = {"cov_type": "cluster", "cov_kwds": {"groups": clusters}} if clustered else {"cov_type": "HC1"}
-    ols, slope = sm.OLS(y, x.assign(educ=d)).fit(**errors), dose(sample, y, d).contrast
-    assert (slope.effect, slope.se) == pytest.approx((ols.params.educ, ols.bse.educ), abs=1e-6)
+    ols, slope = IV2SLS(y, x.assign(educ=d), None, None).fit(debiased=True, **errors), dose(sample, y, d).contrast
+    assert (slope.effect, slope.se) == pytest.approx((ols.params.educ, ols.std_errors.educ), abs=1e-6)
     for end in found.confidence_set(0.1)[0]:
-        test = sm.OLS(y - end * d, x.join(data[instruments])).fit(use_t=True, **errors)
-        assert float(test.f_test(", ".join(instruments)).pvalue) == pytest.approx(0.1, abs=1e-6)
+        test = IV2SLS(y - end * d, x.join(data[instruments]), None, None).fit(debiased=True, **errors)
+        slopes, covariance = test.params[instruments], test.cov.loc[instruments, instruments]
+        f_statistic = slopes @ np.linalg.solve(covariance, slopes) / len(instruments)
+        df = 49 if clustered else test.df_resid
+        assert stats.f.sf(f_statistic, len(instruments), df) == pytest.approx(0.1, abs=1e-6)
     if instruments == ["nearc4"] and not clustered:
         assert found.contrast.effect == pytest.approx(0.1315038, abs=1e-7)
         assert found.confidence_set(0.05)[0] == pytest.approx((0.028, 0.281), abs=1e-3)

@@ -18,50 +18,59 @@ from liftwise.stats.contrast import Floats, Ints
 
 
 def accuracy(fitter: Fitter, outcome: Outcome, model: str, predicted: Floats) -> list[Accuracy]:
-    """Each prediction is of the outcome in the arm received. Units with none, such as those that the model was
-    trained on, are left out; the rest keep the weights that `Readout.weights` gives them."""
+    """Scores a model's predictions, as observed and reweighted, for all units and then for each arm.
+
+    Each prediction is of the outcome in the arm received. Units with none, such as those that the model was trained
+    on, are left out; the rest keep the weights that `Readout.weights` gives them.
+    """
     require_mean(outcome)
     values, denominator = fitter.rows.outcome(outcome)
     if denominator is not None:
         raise Unestimable(f"'{outcome.name}' is a ratio, which has no value for a unit. Use one of its parts.")
-    known, weights, names = observed(values, predicted), np.asarray(fitter.weights(), float), fitter.comparison.names
+    known, weights = observed(values, predicted), np.asarray(fitter.weights(), float)
     if known.sum() < 2:
         raise Unestimable(f"{known.sum()} units have both a prediction and '{outcome.name}'. Check the predictions.")
-    is_chance = bool(np.isin(values[known], (0, 1)).all() and np.all(np.abs(predicted[known] - 0.5) <= 0.5))
+    is_probability = bool(np.isin(values[known], (0, 1)).all() and np.all(np.abs(predicted[known] - 0.5) <= 0.5))
+    arms = [(name, known & (fitter.arms == code)) for code, name in enumerate(fitter.comparison.names)]
     found = []
-    for variant, rows in [(None, known), *((name, known & (fitter.arms == code)) for code, name in enumerate(names))]:
-        if rows.sum() < 2:
+    for variant, rows in [(None, known), *arms]:
+        units = int(rows.sum())
+        if units < 2:
             continue
-        given = values[rows], predicted[rows], np.unique(fitter.sample.groups[rows], return_inverse=True)[1]
-        plain, size = _measures(*given, np.ones(rows.sum()), is_chance), effective_size(weights[rows])
-        for (measure, raw, _), (_, value, se) in zip(plain, _measures(*given, weights[rows], is_chance), strict=True):
-            found.append(Accuracy(model, outcome.name, variant, measure, raw, value, se, int(rows.sum()), size))
+        clusters = np.unique(fitter.sample.groups[rows], return_inverse=True)[1]
+        unweighted = _measures(values[rows], predicted[rows], clusters, np.ones(units), is_probability)
+        weighted = _measures(values[rows], predicted[rows], clusters, weights[rows], is_probability)
+        size = effective_size(weights[rows])
+        for (measure, raw, _), (_, value, se) in zip(unweighted, weighted, strict=True):
+            found.append(Accuracy(model, outcome.name, variant, measure, raw, value, se, units, size))
     return found
 
 
 def _measures(
-    values: Floats, predicted: Floats, groups: Ints, weights: Floats, is_chance: bool
+    values: Floats, predicted: Floats, groups: Ints, weights: Floats, is_probability: bool
 ) -> Iterator[tuple[str, float, float | None]]:
-    """(name, value, standard error)."""
+    """Yields each measure's name, value and standard error. Probabilities also get a log loss and an AUC."""
     errors = predicted - values
     losses = {"bias": errors, "mae": np.abs(errors), "mse": errors**2}
-    if is_chance:
+    if is_probability:
         losses["log_loss"] = -np.log(np.maximum(1 - np.abs(errors), 1e-15))
     means = {name: Mean.of(loss, weights, groups) for name, loss in losses.items()}
     yield from ((name, mean.value, mean.alone.se) for name, mean in means.items())
     if np.ptp(values) == 0:
         return
-    spread = Mean.of((values - np.average(values, weights=weights)) ** 2, weights, groups)
-    missed = means["mse"].over(spread)
-    yield "r2", 1 - missed.value, missed.alone.se
-    if is_chance:
+    variance = Mean.of((values - np.average(values, weights=weights)) ** 2, weights, groups)
+    unexplained = means["mse"].over(variance)
+    yield "r2", 1 - unexplained.value, unexplained.alone.se
+    if is_probability:
         ranks = np.unique(predicted, return_inverse=True)[1]
-        no, yes = (np.bincount(ranks, weights * (values == label)) for label in (0, 1))
-        yield "auc", float(yes @ (np.cumsum(no) - no / 2) / (yes.sum() * no.sum())), None
+        negatives = np.bincount(ranks, np.where(values == 0, weights, 0))
+        positives = np.bincount(ranks, np.where(values == 1, weights, 0))
+        negatives_below = np.cumsum(negatives) - negatives / 2  # Ties count as half.
+        yield "auc", float(positives @ negatives_below / (positives.sum() * negatives.sum())), None
 
 
 def aligned(given: Any, labels: "pd.Index[Any]") -> Floats:
-    """A Series is matched to the labels by its index; anything else must be in their order."""
+    """Returns the user's numbers in the order of the units' labels. A Series is matched by its index."""
     try:
         if isinstance(given, pd.Series) and not given.index.equals(labels):
             if not given.index.isin(labels).any():

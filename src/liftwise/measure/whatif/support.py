@@ -8,29 +8,36 @@ from liftwise.stats.causal import Scores, WeightSummary
 from liftwise.stats.contrast import Contrast
 
 FEWEST_EFFECTIVE, FEW_EFFECTIVE = 10, 100
+"""An effective sample size below the first is refused, and one below the second may get a warning."""
 UNCOVERED, PARTLY_UNCOVERED = 0.1, 0.02
-"""Shares of the units asked about that the data says nothing of: past the first there is no answer."""
+"""If the data says nothing of this share of the units asked about, the answer is refused, or gets a warning."""
 
 
 def parts_of(scores: Scores) -> list[Scores]:
+    """Returns a metric's scores, followed by its denominator's if it is a ratio."""
     return [scores, scores.denominator] if scores.denominator else [scores]
 
 
 def as_skewed(gain: Contrast, effects: list[Contrast]) -> Contrast:
-    """A gain is made of the same residuals as the arms' own effects, and so takes the worst of their guards."""
-    wider = max((each.null_variance / each.variance for each in effects if each.variance), default=0.0)
-    return replace(gain, null_variance=wider * gain.variance, skew=max((each.skew for each in effects), key=abs))
+    """Gives a gain the worst skewness and variance inflation among the arms' effects, whose residuals it shares."""
+    inflation = max((effect.null_variance / effect.variance for effect in effects if effect.variance), default=0.0)
+    return replace(
+        gain, null_variance=inflation * gain.variance, skew=max((effect.skew for effect in effects), key=abs)
+    )
 
 
 def require_mean(outcome: Outcome) -> None:
+    """Refuses a quantile metric, since what-if questions need a value for each unit."""
     if outcome.is_quantile:
         raise Unestimable(f"'{outcome.name}' is a quantile, which has no value for a unit. Make a mean a primary.")
 
 
 def weights_text(summary: WeightSummary) -> tuple[str, bool]:
-    """What the weights amount to, and whether that calls for a warning. Too few effective units are refused."""
+    """Describes the weights, and says whether they call for a warning. Too few effective units are refused."""
     text = f"The weights leave an effective sample size of {summary.effective_size:,.0f} of {summary.units:,} units."
     if summary.effective_size < FEWEST_EFFECTIVE:
         raise Unestimable(f"{text} That is too few for an estimate. Collect more units like those asked about.")
     is_thin = summary.effective_size < min(FEW_EFFECTIVE, summary.units / 2)
-    return " ".join(filter(None, [text, summary.warning])), is_thin or summary.warning is not None
+    if summary.warning:
+        return f"{text} {summary.warning}", True
+    return text, is_thin

@@ -1,41 +1,30 @@
-"""Effects in cohorts, doses, instruments and who responds: arrays in, frozen records out.
+"""Estimators for effects that need models: cohorts, doses, instruments and who responds.
 
-Arms are codes from 0, the control. An outcome is NaN for a unit that is left out of that metric and its
-models. What the data cannot answer raises `Unestimable`. The default learner deals rows into folds by
-position, so give them in a canonical order.
+They take arrays and return frozen records. Arms are numbered from 0, the control. An outcome is NaN for a unit that is
+left out of that metric and its models. A question that the data cannot answer raises `Unestimable`. The default learner
+deals rows into folds by position, so give them in a canonical order.
+
+An analysis of arms starts from a sample and a propensity model:
 
     sample = Sample(features, clusters=None, learner="auto", seed=0)
-    design = Design(sample, arms, labels, known=None)   # known: units × arms, or that of the arm received
+    propensity = PropensityModel(sample, arms, labels)
+    scores = propensity.aipw(outcome, "ate")       # or propensity.ipw(outcome, "ate")
+    scores.contrast(variant)                       # the effect, as a Contrast
 
-    scores = design.aipw(outcome, "ate", denominator=None, predictions=None)   # or design.ipw(...)
-    scores.contrast(variant, where=None)                # Contrast; `where` masks the units first given
-    scores.propensity                                       # the design of this metric's units, `scores.kept`
-    scores.by_arm()                                     # units × arms: m + 1[arm](y - m) / e
-    design.weights("ate", variant)                      # one a unit, averaging 1 in each arm
+Then, by module:
 
-    overlap(design, "ate", variant)                     # Overlap: status, message, histogram, WeightSummary
-    balance(design, "ate", variant)                     # a Balance for each covariate and level
-    revealing_covariate(design)                                    # Giveaway or None
-    design.placebo(earlier_outcome, without, "ate")     # a Contrast for each variant
-    sensitivity(scores, variant)                        # Sensitivity: .robustness_value(alpha), .benchmark
+    diagnostics   overlap, balance, revealing_covariate   whether the arms can be compared
+    sensitivity   sensitivity(scores, variant)            how strong a hidden confounder would have to be
+    cate          cate(scores, variant)                   who responds, with a model that predicts for new units
+    instruments   dose, instrumented, compliers           a continuous treatment, or one that an instrument moves
+    weights       normalise, WeightSummary                how evenly weights are spread
 
-    dose(sample, outcome, treatment)                    # Dose: .contrast, .sensitivity
-    instrumented(sample, outcome, treatment, instruments)   # Instrumented: .confidence_set(alpha), .p_value()
-    compliers(design, outcome, treatment, variant)      # Instrumented, with the arm as the instrument
-
-    summary, model = cate(scores, variant, modifiers=None, cost=0, lower_is_better=False)
-    joint_critical_value(alpha, len(summary.groups), df)    # standard errors of the groups' joint band
-    model.predict(new_features)
-
-    regress(sample, values, arms=None).held_out         # plain cross-fitting, units × arms
-    classify(sample, arms)[0]                           # calibrated probabilities, units × arms
-    normalise(weights, arms); WeightSummary.of(weights); mean_of(unit_scores, sample.groups)
-
-`Sample`, `PropensityModel`, `Scores`, `Regression` and `EffectModel` hold unit-level data or models. Every other
+The nuisance models come from `liftwise.stats.learners`; `Sample`, `regress` and `classify` are exported here too.
+`Sample`, `PropensityModel`, `Scores`, `Regression` and `EffectModel` hold unit-level data or fitted models. Every other
 record holds only plain values, and can be stored.
 """
 
-from liftwise.stats.causal.cate import EffectModel, Group, Heterogeneity, Slope, cate
+from liftwise.stats.causal.cate import EffectGroup, EffectModel, Heterogeneity, cate
 from liftwise.stats.causal.diagnostics import (
     Balance,
     Overlap,
@@ -44,40 +33,43 @@ from liftwise.stats.causal.diagnostics import (
     overlap,
     revealing_covariate,
 )
-from liftwise.stats.causal.instruments import Dose, Instrumented, compliers, dose, instrumented
-from liftwise.stats.causal.learners import Regression, Sample, classify, regress
+from liftwise.stats.causal.instruments import DoseEffect, Instrumented, compliers, dose, instrumented
+from liftwise.stats.causal.projection import ProjectionSlope
 from liftwise.stats.causal.propensity import PropensityModel
-from liftwise.stats.causal.rule import Rule
+from liftwise.stats.causal.rule import TreatmentRule
 from liftwise.stats.causal.scores import Scores, mean_of
 from liftwise.stats.causal.sensitivity import Benchmark, Sensitivity, sensitivity
 from liftwise.stats.causal.targeting import Targeting, joint_critical_value, targeting
 from liftwise.stats.causal.weights import Estimand, WeightSummary, normalise
+from liftwise.stats.learners.crossfit import Regression, classify, regress
+from liftwise.stats.learners.sample import Sample, fingerprint
 
 __all__ = [
     "Balance",
     "Benchmark",
-    "Dose",
+    "DoseEffect",
+    "EffectGroup",
     "EffectModel",
     "Estimand",
-    "Group",
     "Heterogeneity",
     "Instrumented",
     "Overlap",
+    "ProjectionSlope",
     "PropensityModel",
     "Regression",
     "RevealingCovariate",
-    "Rule",
     "Sample",
     "Scores",
     "Sensitivity",
-    "Slope",
     "Targeting",
+    "TreatmentRule",
     "WeightSummary",
     "balance",
     "cate",
     "classify",
     "compliers",
     "dose",
+    "fingerprint",
     "instrumented",
     "joint_critical_value",
     "mean_of",

@@ -6,38 +6,35 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, stdtr
+from scipy.special import stdtr
 
 from liftwise.errors import Unestimable
-from liftwise.stats.causal.auto import blend
-from liftwise.stats.causal.encoding import snap
-from liftwise.stats.causal.learners import Regression, Sample, regress
-from liftwise.stats.causal.linear import whitener
-from liftwise.stats.causal.rule import Rule, learn_rule
-from liftwise.stats.causal.scores import Scores, totals
+from liftwise.stats.causal.projection import ProjectionSlope, linear_projection
+from liftwise.stats.causal.rule import TreatmentRule, learn_rule
+from liftwise.stats.causal.scores import Scores
 from liftwise.stats.causal.targeting import Targeting, quantile_groups, targeting
-from liftwise.stats.causal.threads import together
 from liftwise.stats.contrast import Contrast, Floats, Ints
+from liftwise.stats.learners.calibration import blend
+from liftwise.stats.learners.crossfit import Regression, regress
+from liftwise.stats.learners.encoding import snap
+from liftwise.stats.learners.sample import Sample
+from liftwise.stats.learners.threads import run_together
+from liftwise.stats.linear_algebra import Mask
 
 FEWEST_UNITS, FEWEST_CLUSTERS = 50, 5
-"""In each arm."""
-PROJECTION_LEVELS = 12
+"""Each arm needs this many units, and this many clusters if there are any."""
 CLEAR_RISE = 3.0
+"""From this many standard errors of rise, the allowance for folds that train each other starts to shrink."""
+LEAST_SHARE = 0.01
+"""A candidate with a smaller share of the blend is left out of the model."""
 
 
 @dataclass(frozen=True)
-class Group:
+class EffectGroup:
+    """Units with similar predicted effects: their mean prediction, and the effect that was measured among them."""
+
     units: int
     predicted: float
-    contrast: Contrast
-
-
-@dataclass(frozen=True)
-class Slope:
-    """One coefficient of the best linear projection: per unit of a number, or against the commonest level."""
-
-    feature: str
-    term: str
     contrast: Contrast
 
 
@@ -46,16 +43,16 @@ class Heterogeneity:
     """How one variant's effect differs between units."""
 
     p_value: float
-    """Of the hypothesis that the effect is the same for all."""
+    """The p-value of the hypothesis that the effect is the same for all units."""
     average: Contrast
-    groups: tuple[Group, ...]
+    groups: tuple[EffectGroup, ...]
     """Quintiles of the held-out prediction, lowest first; for a band, see `joint_critical_value`."""
     targeting: Targeting
-    """In terms of benefit: where lower is better, a fall counts as a gain."""
-    projection: tuple[Slope, ...]
+    """What treating the top-ranked units gains. Where lower is better, a fall counts as a gain."""
+    projection: tuple[ProjectionSlope, ...]
     importance: tuple[tuple[str, float], ...]
     """Each feature's share of the change in predictions when features are shuffled, largest first."""
-    rule: Rule
+    rule: TreatmentRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +62,14 @@ class EffectModel:
     features: tuple[str, ...]
     intercept: float
     parts: tuple[tuple[float, Callable[[pd.DataFrame], Floats]], ...]
+    """The models that are blended, each with its share."""
 
     def predict(self, features: pd.DataFrame) -> Floats:
-        """An unseen category is read as a missing one."""
+        """Predicts the effect for each row. An unseen category is read as a missing one."""
         effects = np.full(len(features), self.intercept)
-        for share, part in self.parts if len(features) else ():
+        if len(features) == 0:
+            return effects
+        for share, part in self.parts:
             effects += share * part(features)
         return effects
 
@@ -82,10 +82,10 @@ def cate(
     cost: float = 0.0,
     lower_is_better: bool = False,
 ) -> tuple[Heterogeneity, EffectModel]:
-    """From doubly robust scores, over all their units whatever their estimand.
+    """Estimates conditional average treatment effects from doubly robust scores, over all their units.
 
-    `modifiers` are the features that the effect may vary by (default: all). `cost` is that of treating one
-    unit, in the outcome's units.
+    `modifiers` are the features that the effect may vary by (default: all). `cost` is that of treating one unit, in the
+    outcome's units. Returns a summary that can be stored, and a model that predicts for new units.
     """
     propensity, scores = scores.propensity, replace(scores, estimand="ate")
     sample = _modifier_sample(scores, variant, modifiers)
@@ -95,148 +95,128 @@ def cate(
     # Weights that depend on more than the modifiers would change what is being estimated.
     if sample is propensity.sample and not propensity.is_logged:
         precision = 1 / (1 / propensity.probabilities[:, [0, variant]]).sum(axis=1)
-    model, held_out = _fit(scores, sample, variant, effects, precision / precision.mean())
+    model, held_out = _fit_effect_model(scores, sample, variant, effects, precision / precision.mean())
     sign = -1.0 if lower_is_better else 1.0
     priority = snap((held_out - held_out.mean()) / (effects.std() or 1.0), 20)
-    rise = _rise(priority, effects, precision, sample.groups)
+    rise = _rise_statistic(priority, effects, precision, sample.groups)
     # Two folds each train the other's model, so every pair of units counts twice. Where the ranking is
     # noise that doubles the variance along it; the clearer the signal, the less it adds.
     held_out_p = float(stdtr(sample.groups.max(), -rise / np.sqrt(2))) if rise else 1.0
     extra = CLEAR_RISE / max(rise, CLEAR_RISE)
-    (projection, linear_p), rule, curve, groups, importance = together(
-        lambda: _projection(sample, effects, precision),
+    (projection, linear_p), rule, curve, groups, importance = run_together(
+        lambda: linear_projection(sample, effects, precision),
         lambda: learn_rule(sample, propensity.arms, sign * effects, cost),
         lambda: targeting(sign * priority, sign * effects, sample.groups, inflation=1 + extra),
-        lambda: _groups(scores, variant, priority, held_out, inflation=1 + extra / 2),
-        lambda: _importance(model, sample),
+        lambda: _effect_groups(scores, variant, priority, held_out, inflation=1 + extra / 2),
+        lambda: _permutation_importance(model, sample),
     )
     p_value = min(1.0, 2 * min(linear_p, held_out_p))
     return Heterogeneity(p_value, scores.contrast(variant), groups, curve, projection, importance, rule), model
 
 
 def _modifier_sample(scores: Scores, variant: int, modifiers: Sequence[str] | None) -> Sample:
+    """Returns the sample with only the features that the effect may vary by. Refuses data that is too thin."""
     propensity, sample = scores.propensity, scores.propensity.sample
     if scores.denominator is not None:
         raise Unestimable("A ratio has no effect on a single unit. Ask who responds on its numerator.")
     propensity.require(propensity.arms, sample.groups, (0, variant), FEWEST_UNITS)
-    for arm in (0, variant) if sample.clusters is not None else ():
-        if (count := len(np.unique(sample.groups[propensity.arms == arm]))) < FEWEST_CLUSTERS:
-            raise Unestimable(
-                f"Arm {propensity.labels[arm]} has {count} clusters, and comparing groups of units needs "
-                f"{FEWEST_CLUSTERS}. Read the average effect."
-            )
-    names = list(sample.features.columns)
-    if unknown := [name for name in modifiers or () if name not in names]:
-        raise Unestimable(f"{', '.join(unknown)} is not among the covariates. Add it to them.")
-    others = [c.name for c in sample.encoding.columns if modifiers is not None and c.name not in modifiers]
-    sample = sample.without(others) if others else sample
+    if sample.clusters is not None:
+        for arm in (0, variant):
+            clusters = len(np.unique(sample.groups[propensity.arms == arm]))
+            if clusters < FEWEST_CLUSTERS:
+                raise Unestimable(
+                    f"Arm {propensity.labels[arm]} has {clusters} clusters, and comparing groups of units needs "
+                    f"{FEWEST_CLUSTERS}. Read the average effect."
+                )
+    if modifiers is not None:
+        unknown = [name for name in modifiers if name not in sample.features.columns]
+        if unknown:
+            raise Unestimable(f"{', '.join(unknown)} is not among the covariates. Add it to them.")
+        others = [column.name for column in sample.encoding.columns if column.name not in modifiers]
+        if others:
+            sample = sample.without(others)
     if not sample.encoding.columns:
         raise Unestimable("No feature varies, so the effect has nothing to vary by. Name some covariates.")
     return sample
 
 
-def _fit(
+def _fit_effect_model(
     scores: Scores, sample: Sample, variant: int, effects: Floats, precision: Floats
 ) -> tuple[EffectModel, Floats]:
-    """Blends a regression of the scores with the outcome model's own difference between the arms."""
+    """Blends a regression of the effect scores with the outcome model's own difference between the arms.
+
+    Returns the model, and each unit's held-out prediction, for which the blend too is fitted without the unit's fold.
+    """
     direct = regress(sample, effects, weights=precision, of_scores=True, strata=scores.propensity.arms)
+    # Each candidate is a regression, with the signs that turn its columns into an effect.
     candidates = [(direct, np.ones(1))]
     if scores.model is not None and sample is scores.propensity.sample and not sample.is_linear:
         difference = np.zeros(len(scores.propensity.labels))
         difference[[0, variant]] = -1, 1
         candidates.append((scores.model, difference))
-    centred = np.column_stack([_centred(fit, mix) for fit, mix in candidates])
+    centred = np.column_stack([_centred_within_folds(fit, signs) for fit, signs in candidates])
     one_arm = np.zeros(len(effects), np.int64)
-    shares = blend(centred, effects, precision, one_arm)[1]
+    _, shares = blend(centred, effects, precision, one_arm)
+
     # The average is the doubly robust one; the candidates say only how units differ from it.
-    levels = np.array([np.mean(fit.held_out @ mix) for fit, mix in candidates])
-    level = float(np.average(effects - centred @ shares, weights=precision))
-    pairs = zip(shares.tolist(), candidates, strict=True)
-    parts = tuple((share, partial(_mix, fit.predict, mix)) for share, (fit, mix) in pairs if share > 0.01)
-    names = tuple(column.name for column in sample.encoding.columns)
-    held_out, folds = np.full(len(effects), level), direct.splits[0]
+    average = float(np.average(effects - centred @ shares, weights=precision))
+    intercept, parts = average, []
+    for share, (fit, signs) in zip(shares.tolist(), candidates, strict=True):
+        if share > LEAST_SHARE:
+            parts.append((share, partial(_predict_effect, fit.predict, signs)))
+            intercept -= share * float(np.mean(fit.held_out @ signs))
+
+    held_out, folds = np.full(len(effects), average), direct.splits[0]
     for fold in range(folds.max() + 1):
-        rest = folds != fold
-        others = blend(centred[rest], effects[rest], precision[rest], one_arm[rest])[1]
-        held_out[~rest] += centred[~rest] @ np.maximum(others, 0.01)
-    return EffectModel(names, level - float(levels @ (shares * (shares > 0.01))), parts), held_out
+        train = folds != fold
+        _, fold_shares = blend(centred[train], effects[train], precision[train], one_arm[train])
+        held_out[~train] += centred[~train] @ np.maximum(fold_shares, LEAST_SHARE)
+    names = tuple(column.name for column in sample.encoding.columns)
+    return EffectModel(names, intercept, tuple(parts)), held_out
 
 
-def _mix(predict: Callable[[pd.DataFrame], Floats], mix: Floats, features: pd.DataFrame) -> Floats:
-    return predict(features) @ mix
+def _predict_effect(predict: Callable[[pd.DataFrame], Floats], signs: Floats, features: pd.DataFrame) -> Floats:
+    """Combines a regression's predictions for each arm into a predicted effect."""
+    return predict(features) @ signs
 
 
-def _centred(fit: Regression, mix: Floats) -> Floats:
-    """Held-out predictions less their fold's mean, which is high exactly when the fold's own scores are low."""
-    pairs = zip(fit.by_split @ mix, fit.splits, strict=True)
+def _centred_within_folds(fit: Regression, signs: Floats) -> Floats:
+    """Returns held-out effect predictions less their fold's mean, which is high when the fold's own scores are low."""
+    pairs = zip(fit.by_split @ signs, fit.splits, strict=True)
     centred = [values - (np.bincount(folds, values) / np.bincount(folds))[folds] for values, folds in pairs]
     return np.asarray(np.mean(centred, axis=0))
 
 
-def _rise(priority: Floats, effects: Floats, precision: Floats, groups: Ints) -> float:
-    """How steeply the scores rise with the held-out predictions, in standard errors that ignore the folds."""
-    x, y = (values - np.average(values, weights=precision) for values in (priority, effects))
-    products = np.bincount(groups, precision * x * y)
+def _rise_statistic(priority: Floats, effects: Floats, precision: Floats, groups: Ints) -> float:
+    """Measures how steeply the scores rise with the held-out predictions, in standard errors that ignore the folds."""
+    centred_priority = priority - np.average(priority, weights=precision)
+    centred_effects = effects - np.average(effects, weights=precision)
+    products = np.bincount(groups, precision * centred_priority * centred_effects)
     return float(products.sum() / np.linalg.norm(products)) if products.any() else 0.0
 
 
-def _projection(sample: Sample, effects: Floats, precision: Floats) -> tuple[tuple[Slope, ...], float]:
-    """Least squares of the scores on the features, and the score test that every slope is 0."""
-    encoding, groups = sample.encoding, sample.groups
-    parts = encoding.parts(PROJECTION_LEVELS)
-    x = encoding.expand(sample.table, PROJECTION_LEVELS).astype(float)
-    n, count = len(x), int(groups.max()) + 1
-    x -= x.mean(axis=0)
-    gram = x.T @ x
-    # An indicator that few units have is left with the commonest level: its error could not be trusted.
-    wanted = [i for i, (_, part) in enumerate(parts) if part != 0 and gram[i, i] > min(10, n / 20)]
-    used = _independent(gram, wanted)[: max(count // 5, 1)]
-    if not used:
-        return (), 1.0
-    x, inverse = x[:, used], np.linalg.inv(gram[np.ix_(used, used)])
-    slopes = inverse @ (x.T @ (effects - effects.mean()))
-    left = effects - effects.mean() - x @ slopes
-    df = float(max(count - len(used) - 1, 1))
-    misses = totals(x * left[:, None], groups)
-    variances = np.maximum(np.diag(inverse @ (misses.T @ misses) @ inverse), 0) * count / df
-    rows = []
-    for position, slope, variance in zip(used, slopes, variances, strict=True):
-        index, part = parts[position]
-        scale = encoding.columns[index].scale if part is None else 1.0
-        contrast = Contrast(float(slope / scale), float(variance / scale**2), df)
-        rows.append(Slope(str(encoding.columns[index].name), encoding.label(index, part), contrast))
-    x -= precision @ x / precision.sum()
-    x *= (precision * (effects - np.average(effects, weights=precision)) / (effects.std() or 1.0))[:, None]
-    products = totals(x, groups)
-    return tuple(rows), float(chdtrc(len(used), np.sum((products.sum(axis=0) @ whitener(products)) ** 2)))
+def _effect_groups(
+    scores: Scores, variant: int, priority: Floats, held_out: Floats, inflation: float
+) -> tuple[EffectGroup, ...]:
+    """Estimates the effect in each quintile of the predictions, or in fewer groups if a quintile lacks an arm."""
 
+    def group(members: Mask) -> EffectGroup:
+        control, treated = scores.means(variant, members)
+        contrast = treated.against(control)
+        contrast = replace(contrast, variance=contrast.variance * inflation)
+        return EffectGroup(int(members.sum()), float(held_out[members].mean()), contrast)
 
-def _independent(gram: Floats, wanted: list[int]) -> list[int]:
-    """In order, the columns that earlier ones do not determine."""
-    left, kept = gram.copy(), []
-    for index in wanted:
-        if left[index, index] > 1e-8 * gram[index, index]:
-            kept.append(index)
-            left -= np.outer(left[index], left[index]) / left[index, index]
-    return kept
-
-
-def _groups(scores: Scores, variant: int, priority: Floats, held_out: Floats, inflation: float) -> tuple[Group, ...]:
-    """Quintiles, or fewer groups where one would lack an arm."""
     for count in (5, 3, 2):
         codes = quantile_groups(priority, count)
-        members = [codes == code for code in range(codes.max() + 1)]
         try:
-            contrasts = [treated.against(control) for control, treated in (scores.means(variant, m) for m in members)]
+            return tuple(group(codes == code) for code in range(codes.max() + 1))
         except Unestimable:
             continue
-        contrasts = [replace(found, variance=found.variance * inflation) for found in contrasts]
-        pairs = zip(members, contrasts, strict=True)
-        return tuple(Group(int(rows.sum()), float(held_out[rows].mean()), found) for rows, found in pairs)
     return ()
 
 
-def _importance(model: EffectModel, sample: Sample) -> tuple[tuple[str, float], ...]:
+def _permutation_importance(model: EffectModel, sample: Sample) -> tuple[tuple[str, float], ...]:
+    """Shuffles each feature in turn, and returns each one's share of the change in predictions, largest first."""
     generator = np.random.default_rng(sample.seed)
     names = model.features
     size = min(len(sample), 300, max(6_000 // len(names), 80))

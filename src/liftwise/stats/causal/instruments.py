@@ -6,17 +6,18 @@ import numpy as np
 from scipy.special import fdtrc
 
 from liftwise.errors import Unestimable
-from liftwise.stats.causal.learners import Sample, regress
-from liftwise.stats.causal.linear import whitener
 from liftwise.stats.causal.propensity import FEWEST_UNITS, PropensityModel, observed
-from liftwise.stats.causal.scores import totals
 from liftwise.stats.causal.sensitivity import Sensitivity, dose_sensitivity
 from liftwise.stats.causal.weights import Estimand
 from liftwise.stats.contrast import Contrast, Floats
+from liftwise.stats.learners.crossfit import regress, residuals_of
+from liftwise.stats.learners.sample import Sample
+from liftwise.stats.linear_algebra import cluster_totals, whitener
+from liftwise.stats.regression import robust_regression
 
 
 @dataclass(frozen=True)
-class Dose:
+class DoseEffect:
     """The effect of one more unit of the treatment, in a partially linear model."""
 
     contrast: Contrast
@@ -31,27 +32,28 @@ class Instrumented:
     """An instrumented effect, with all that the Anderson–Rubin test needs at any level."""
 
     contrast: Contrast
-    """Its variance is the usual one, which weak instruments make misleading."""
+    """The estimate. Its variance is the usual one, which weak instruments make misleading."""
     units: int
     on_compliers: bool
-    """The average effect on compliers; otherwise the slope of a partially linear model."""
+    """Whether this is the average effect on compliers, rather than the slope of a partially linear model."""
     first_stage_f: float | None
-    """Robust to unequal variances and clusters. None where the instruments fix the treatment exactly."""
+    """The F statistic, robust to unequal variances and clusters. None if the instruments fix the treatment."""
     classical_f: float | None
     first_stage: tuple[float, ...]
     """With one instrument, its effect on the treatment: the share of compliers where both are binary."""
     reduced_form: tuple[float, ...]
+    """With one instrument, its effect on the outcome."""
     covariance: tuple[tuple[float, ...], ...]
-    """Of the reduced form followed by the first stage."""
+    """The covariance matrix of the reduced form's coefficients followed by the first stage's."""
 
     def p_value(self, effect: float = 0.0) -> float:
-        """The Anderson–Rubin test that the effect has this value."""
+        """Returns the p-value of the Anderson–Rubin test that the effect has this value."""
         return float(self._p_values(np.array([effect]))[0])
 
     def confidence_set(self, alpha: float) -> tuple[tuple[float | None, float | None], ...]:
-        """The effects not rejected, as intervals in order, with None for no bound.
+        """Returns the effects that are not rejected, as intervals in order, with None for no bound.
 
-        It is empty where several instruments disagree about the effect.
+        The set is empty where several instruments disagree about the effect.
         """
         centre, scale = self.contrast.effect, self.contrast.se
         if scale == 0:
@@ -60,6 +62,7 @@ class Instrumented:
         def accepted(angles: Floats) -> Floats:
             return (self._p_values(centre + scale * np.tan(angles)) >= alpha).astype(float)
 
+        # The tangent maps a finite grid onto the whole line. Each end is bracketed on it, and then found by bisection.
         angles = np.linspace(-1, 1, 4001) * (np.pi / 2 - 1e-9)
         inside = accepted(angles)
         changes = np.flatnonzero(np.diff(inside))
@@ -68,140 +71,190 @@ class Instrumented:
             middle = (low + high) / 2
             same = accepted(middle) == inside[changes]
             low, high = np.where(same, middle, low), np.where(same, high, middle)
-        ends = [None] * int(inside[0]) + (centre + scale * np.tan(low)).tolist() + [None] * int(inside[-1])
+        ends: list[float | None] = (centre + scale * np.tan(low)).tolist()
+        if inside[0]:
+            ends.insert(0, None)
+        if inside[-1]:
+            ends.append(None)
         return tuple(zip(ends[::2], ends[1::2], strict=True))
 
     def _p_values(self, effects: Floats) -> Floats:
+        """Tests, for each effect, that the reduced form equals that effect times the first stage."""
         count = len(self.first_stage)
-        mix = np.column_stack([np.ones(len(effects)), -effects])
-        gaps = mix @ np.array([self.reduced_form, self.first_stage])
+        coefficients = np.column_stack([np.ones(len(effects)), -effects])
+        gaps = coefficients @ np.array([self.reduced_form, self.first_stage])
         blocks = np.array(self.covariance).reshape(2, count, 2, count)
-        variances = np.einsum("ea,aibj,eb->eij", mix, blocks, mix)
+        variances = np.einsum("ea,aibj,eb->eij", coefficients, blocks, coefficients)
         statistic = np.einsum("ei,eij,ej->e", gaps, np.linalg.pinv(variances, hermitian=True), gaps)
         certain = ~variances.any(axis=(1, 2)) & gaps.any(axis=1)
         return np.where(certain, 0.0, fdtrc(count, self.contrast.df, np.maximum(statistic, 0) / count))
 
 
-def dose(sample: Sample, outcome: Floats, treatment: Floats) -> Dose:
-    """Regress what the features leave of the outcome on what they leave of the treatment."""
+def dose(sample: Sample, outcome: Floats, treatment: Floats) -> DoseEffect:
+    """Estimates the effect of one more unit of treatment, by regressing the outcome's residual on the treatment's."""
     kept = observed(outcome, treatment)
-    sample, y, d = sample.only(kept), outcome[kept].astype(float), treatment[kept].astype(float)
-    inflation, df = _freedom(sample, 1)
-    left = _varying_residual(sample, d, "treatment")
+    sample, outcome, treatment = sample.only(kept), outcome[kept].astype(float), treatment[kept].astype(float)
+    inflation, df = _small_sample(sample, 1)
+    treatment_residual = _varying_residual(sample, treatment, "treatment")
     # The second pass models the outcome net of the dose, so errors in the dose's model cannot shrink it.
     effect = 0.0
     for _ in range(2):
-        net = y - effect * d
-        noise = net - regress(sample, net).held_out[:, 0]
-        step = float(left @ noise / (left @ left))
-        effect, noise = effect + step, noise - step * left
-    influence = np.bincount(sample.groups, left * noise) / (left @ left)
-    contrast = Contrast(effect, inflation * float(influence @ influence), df)
-    scale = float(noise.std() / left.std())
-    sensitivity = dose_sensitivity(sample, y, d, contrast, scale)
-    return Dose(contrast, len(y), min(float(left.var() / d.var()), 1.0), sensitivity)
+        net = outcome - effect * treatment
+        outcome_residual = net - regress(sample, net).held_out[:, 0]
+        fit = robust_regression(treatment_residual[:, None] / treatment_residual.std(), outcome_residual, sample.groups)
+        effect += float(fit.slopes[0] / treatment_residual.std())
+    contrast = Contrast(effect, inflation * float(fit.variances[0] / treatment_residual.var()), df)
+    scale = float(fit.residuals.std() / treatment_residual.std())
+    unexplained = min(float(treatment_residual.var() / treatment.var()), 1.0)
+    return DoseEffect(
+        contrast, len(outcome), unexplained, dose_sensitivity(sample, outcome, treatment, contrast, scale)
+    )
 
 
 def instrumented(sample: Sample, outcome: Floats, treatment: Floats, instruments: Floats) -> Instrumented:
-    """`instruments` is units × instruments. One binary one with a 0/1 treatment gives the compliers' effect."""
+    """Estimates the treatment's effect with instruments, given as units × instruments.
+
+    One binary instrument with a binary treatment gives the effect on compliers. Anything else gives two-stage least
+    squares on what the features leave unexplained.
+    """
     instruments = instruments.reshape(len(outcome), -1)
     kept = observed(outcome, treatment, *instruments.T)
-    sample, z = sample.only(kept), instruments[kept].astype(float)
-    y, d = outcome[kept].astype(float), treatment[kept].astype(float)
-    _freedom(sample, z.shape[1])
-    if z.shape[1] == 1 and len(values := np.unique(z)) == 2 and len(np.unique(d)) == 2:
-        labels = [f"instrument = {value:g}" for value in values]
-        return compliers(PropensityModel(sample, (z[:, 0] == values[1]).astype(np.int64), labels), y, d)
-    d = _varying_residual(sample, d, "treatment")
-    z = np.column_stack([_varying_residual(sample, column, "instrument") for column in z.T])
-    if z.shape[1] > 1:
-        z = z @ whitener(z)
-    y = y - regress(sample, y).held_out[:, 0]
-    count, sizes = z.shape[1], (z**2).sum(axis=0)
-    inflation, df = _freedom(sample, count)
-    reduced, first = y @ z / sizes, d @ z / sizes
-    misses = [y - z @ reduced, d - z @ first]
-    influence = totals(np.hstack([z * miss[:, None] / sizes for miss in misses]), sample.groups)
-    fitted = z @ first
-    _require_first_stage(float(fitted.std()), d)
-    effect = float(fitted @ y / (fitted @ d))
-    errors = np.bincount(sample.groups, fitted * (y - effect * d)) / (fitted @ d)
-    contrast = Contrast(effect, _freedom(sample, 1)[0] * float(errors @ errors), df)
-    classical = _f(np.sum(fitted**2) / count, np.sum(misses[1] ** 2) / (len(y) - sample.width - count))
-    return _record(contrast, len(y), False, classical, reduced, first, influence * np.sqrt(inflation))
+    sample, instruments = sample.only(kept), instruments[kept].astype(float)
+    outcome, treatment = outcome[kept].astype(float), treatment[kept].astype(float)
+    _small_sample(sample, instruments.shape[1])  # Refuses too few units or clusters before anything is fitted.
+    if instruments.shape[1] == 1:
+        levels = np.unique(instruments)
+        if len(levels) == 2 and len(np.unique(treatment)) == 2:
+            arms = (instruments[:, 0] == levels[1]).astype(np.int64)
+            labels = [f"instrument = {level:g}" for level in levels]
+            return compliers(PropensityModel(sample, arms, labels), outcome, treatment)
+    treatment = _varying_residual(sample, treatment, "treatment")
+    instruments = np.column_stack([_varying_residual(sample, column, "instrument") for column in instruments.T])
+    if instruments.shape[1] > 1:
+        instruments = instruments @ whitener(instruments)
+    outcome = outcome - regress(sample, outcome).held_out[:, 0]
+    return _two_stage_least_squares(sample, outcome, treatment, instruments)
+
+
+def _two_stage_least_squares(sample: Sample, outcome: Floats, treatment: Floats, instruments: Floats) -> Instrumented:
+    """Fits both stages on residuals, with instruments that are orthogonal to each other.
+
+    The Anderson–Rubin test needs the covariance between the stages, which two separate regressions would not give.
+    """
+    units, count = instruments.shape
+    inflation, df = _small_sample(sample, count)
+    squares = (instruments**2).sum(axis=0)
+    reduced_form, first_stage = outcome @ instruments / squares, treatment @ instruments / squares
+    fitted = instruments @ first_stage
+    _require_first_stage(float(fitted.std()), treatment)
+    stage_residuals = [outcome - instruments @ reduced_form, treatment - fitted]
+    by_unit = np.hstack([instruments * residual[:, None] / squares for residual in stage_residuals])
+    influence = cluster_totals(by_unit, sample.groups) * np.sqrt(inflation)
+
+    effect = float(fitted @ outcome / (fitted @ treatment))
+    errors = np.bincount(sample.groups, fitted * (outcome - effect * treatment)) / (fitted @ treatment)
+    contrast = Contrast(effect, _small_sample(sample, 1)[0] * float(errors @ errors), df)
+    noise = np.sum(stage_residuals[1] ** 2) / (units - sample.width - count)
+    classical_f = _f_statistic(np.sum(fitted**2) / count, noise)
+    return _instrumented_result(contrast, units, classical_f, reduced_form, first_stage, influence, on_compliers=False)
 
 
 def compliers(
     propensity: PropensityModel, outcome: Floats, treatment: Floats, variant: int = 1, estimand: Estimand = "ate"
 ) -> Instrumented:
-    """The arm as the instrument: its doubly robust effect on the outcome over its effect on the treatment."""
+    """Uses the arm as the instrument: its doubly robust effect on the outcome, over its effect on the treatment."""
     kept = observed(outcome, treatment)
-    propensity, d = propensity.only(kept), treatment[kept]
-    taken = propensity.aipw(d, estimand)
-    stages = [propensity.aipw(outcome[kept], estimand).means(variant), taken.means(variant)]
-    reduced, first = (np.array([treated.value - control.value]) for control, treated in stages)
-    _require_first_stage(float(first[0]), d)
-    influence = np.column_stack([treated.influence - control.influence for control, treated in stages])
-    effect = float(reduced[0] / first[0])
-    errors = influence @ np.array([1, -effect]) / first[0]
-    contrast = Contrast(effect, float(errors @ errors), stages[0][1].against(stages[0][0]).df)
-    pair = np.isin(propensity.arms, (0, variant))
-    noise = np.sum(taken.residuals()[pair] ** 2) / (pair.sum() - 2)
-    weights = propensity.weights(estimand, variant)
-    spread = sum(
-        np.mean(weights[rows] ** 2) / rows.sum() for rows in (propensity.arms == 0, propensity.arms == variant)
+    propensity, outcome, treatment = propensity.only(kept), outcome[kept], treatment[kept]
+    uptake = propensity.aipw(treatment, estimand)
+    control_outcome, variant_outcome = propensity.aipw(outcome, estimand).means(variant)
+    control_uptake, variant_uptake = uptake.means(variant)
+    reduced_form = variant_outcome.value - control_outcome.value
+    first_stage = variant_uptake.value - control_uptake.value
+    _require_first_stage(first_stage, treatment)
+    influence = np.column_stack(
+        [variant_outcome.influence - control_outcome.influence, variant_uptake.influence - control_uptake.influence]
     )
-    classical = _f(first[0] ** 2, noise * spread)
-    return _record(contrast, int(pair.sum()), len(np.unique(d)) == 2, classical, reduced, first, influence)
+    effect = reduced_form / first_stage
+    errors = influence @ np.array([1, -effect]) / first_stage
+    contrast = Contrast(effect, float(errors @ errors), variant_outcome.against(control_outcome).df)
+
+    members = [propensity.arms == 0, propensity.arms == variant]
+    in_pair, weights = members[0] | members[1], propensity.weights(estimand, variant)
+    noise = np.sum(uptake.residuals()[in_pair] ** 2) / (in_pair.sum() - 2)
+    classical_f = _f_statistic(
+        first_stage**2, noise * sum(np.mean(weights[rows] ** 2) / rows.sum() for rows in members)
+    )
+    return _instrumented_result(
+        contrast,
+        int(in_pair.sum()),
+        classical_f,
+        np.array([reduced_form]),
+        np.array([first_stage]),
+        influence,
+        on_compliers=len(np.unique(treatment)) == 2,
+    )
 
 
-def _record(
+def _instrumented_result(
     contrast: Contrast,
     units: int,
-    on_compliers: bool,
     classical_f: float | None,
-    reduced: Floats,
-    first: Floats,
+    reduced_form: Floats,
+    first_stage: Floats,
     influence: Floats,
+    *,
+    on_compliers: bool,
 ) -> Instrumented:
+    """Builds the stored result. `influence` has a row for each cluster: the reduced form's, then the first stage's."""
     covariance = influence.T @ influence
     # With several instruments, which are orthonormal here, this is Montiel Olea and Pflueger's effective F.
-    robust_f = _f(np.sum(first**2), np.diag(covariance)[len(first) :].sum())
-    slopes = tuple(first.tolist()), tuple(reduced.tolist())
-    rows = tuple(tuple(row) for row in covariance.tolist())
-    return Instrumented(contrast, units, on_compliers, robust_f, classical_f, *slopes, rows)
+    robust_f = _f_statistic(np.sum(first_stage**2), np.diag(covariance)[len(first_stage) :].sum())
+    return Instrumented(
+        contrast=contrast,
+        units=units,
+        on_compliers=on_compliers,
+        first_stage_f=robust_f,
+        classical_f=classical_f,
+        first_stage=tuple(first_stage.tolist()),
+        reduced_form=tuple(reduced_form.tolist()),
+        covariance=tuple(tuple(row) for row in covariance.tolist()),
+    )
 
 
-def _f(signal: float | np.floating, noise: float | np.floating) -> float | None:
+def _f_statistic(signal: float | np.floating, noise: float | np.floating) -> float | None:
+    """Returns signal over noise, or None if there is no noise."""
     return float(signal / noise) if noise > 1e-18 * signal else None
 
 
-def _freedom(sample: Sample, slopes: int) -> tuple[float, float]:
-    """The small-sample factor of a robust variance (HC1, or CR1 with clusters) and the degrees of freedom."""
-    n = len(sample)
-    if n < FEWEST_UNITS * (not sample.is_linear) or n <= slopes + 1 or n <= sample.width + slopes:
-        raise Unestimable(f"{n} units are too few for this model. Collect more, or use fewer covariates.")
-    left = n - sample.width - slopes
+def _small_sample(sample: Sample, slopes: int) -> tuple[float, float]:
+    """Returns a robust variance's small-sample factor (HC1, or CR1 with clusters) and its degrees of freedom."""
+    units = len(sample)
+    too_few_to_hold_out = not sample.is_linear and units < FEWEST_UNITS
+    if too_few_to_hold_out or units <= slopes + 1 or units <= sample.width + slopes:
+        raise Unestimable(f"{units} units are too few for this model. Collect more, or use fewer covariates.")
+    residual_df = units - sample.width - slopes
     if sample.clusters is None:
-        return n / left, float(left)
-    count = int(sample.groups.max()) + 1
-    if count <= slopes + 1:
-        raise Unestimable(f"There are {count} clusters, and an error needs {slopes + 2}. Add clusters.")
-    return count / (count - 1) * (n - 1) / left, count - 1.0
+        return units / residual_df, float(residual_df)
+    clusters = int(sample.groups.max()) + 1
+    if clusters <= slopes + 1:
+        raise Unestimable(f"There are {clusters} clusters, and an error needs {slopes + 2}. Add clusters.")
+    return clusters / (clusters - 1) * (units - 1) / residual_df, clusters - 1.0
 
 
 def _varying_residual(sample: Sample, values: Floats, role: str) -> Floats:
+    """Returns what the features leave of a treatment or instrument, centred. Refuses if they leave nothing."""
     if np.ptp(values) == 0:
         raise Unestimable(f"The {role} is {values[0]:g} for every unit, so it shows nothing. Check its column.")
-    left = sample.residual(values)
-    if left.var() < (1e-12 if sample.is_linear else 1e-4) * values.var():
+    residual = residuals_of(sample, values)
+    if residual.var() < (1e-12 if sample.is_linear else 1e-4) * values.var():
         raise Unestimable(
             f"The covariates determine the {role}, so nothing is left to learn from. "
             "Remove the covariate that repeats it."
         )
-    return np.asarray(left - left.mean())
+    return np.asarray(residual - residual.mean())
 
 
 def _require_first_stage(moved: float, treatment: Floats) -> None:
+    """Refuses an instrument whose effect on the treatment, `moved`, is nil."""
     if np.ptp(treatment) == 0 or abs(moved) <= 1e-12 * treatment.std():
         raise Unestimable("The instrument does not move the treatment at all, so it shows nothing. Use another.")

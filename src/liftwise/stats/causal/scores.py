@@ -1,4 +1,4 @@
-"""From weights and outcome predictions to a contrast between arms, with cluster-aware errors."""
+"""Turns weights and outcome predictions into a contrast between arms, with errors that allow for clusters."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from liftwise.errors import Unestimable
-from liftwise.stats.causal.encoding import Mask
-from liftwise.stats.causal.learners import Regression
 from liftwise.stats.causal.weights import Estimand, effective_size, normalise
 from liftwise.stats.contrast import Contrast, Floats, Ints
+from liftwise.stats.learners.crossfit import Regression
+from liftwise.stats.linear_algebra import Mask
 
 if TYPE_CHECKING:
     from liftwise.stats.causal.propensity import PropensityModel
@@ -21,6 +21,7 @@ class Mean:
 
     value: float
     influence: Floats
+    """Each cluster's contribution to the error. Their sum of squares is the mean's variance."""
     size: float
     """The effective number of clusters."""
 
@@ -28,48 +29,62 @@ class Mean:
     def of(
         cls, values: Floats, weights: Floats, groups: Ints, predicted: Floats | None = None, share: Floats | None = None
     ) -> Self:
-        """Self-normalised. With predictions: their mean, by `share` if given, plus the weighted mean of the misses."""
-        predicted = np.zeros(len(values)) if predicted is None else predicted
-        value, influence = 0.0, np.zeros(groups.max() + 1)
-        for weight, part in (
-            (np.ones(len(values)) if share is None else share, predicted),
-            (weights, values - predicted),
-        ):
-            # About one of its own values, so that a constant has no error, not even of rounding.
-            weight, origin = weight / weight.sum(), part[weight.argmax()]
-            shift = weight @ (errors := part - origin)
-            value += origin + shift
-            # A cluster pulls the mean towards itself by its share of the weight, which hides that much error.
-            leverage = np.bincount(groups, weight)
-            influence += np.bincount(groups, weight * (errors - shift)) / np.sqrt(np.maximum(1 - leverage, 1e-12))
-        return cls(float(value), influence, effective_size(leverage.astype(float)))
+        """Takes the weighted mean of the values, with `groups` as the clusters. The weights need not add up to 1.
 
-    def over(self, below: "Mean") -> "Mean":
-        """The ratio, by the delta method."""
-        if abs(below.value) <= 1e-9 * np.abs(below.influence).sum():
+        With `predicted` it is the doubly robust mean: the mean prediction, weighted by `share` if that is given, plus
+        the weighted mean of the residuals.
+        """
+        if predicted is None:
+            predicted = np.zeros(len(values))
+        if share is None:
+            share = np.ones(len(values))
+        of_predictions = cls._weighted(predicted, share, groups)
+        of_residuals = cls._weighted(values - predicted, weights, groups)
+        influence = of_predictions.influence + of_residuals.influence
+        return cls(of_predictions.value + of_residuals.value, influence, of_residuals.size)
+
+    @classmethod
+    def _weighted(cls, values: Floats, weights: Floats, groups: Ints) -> Self:
+        """Takes a plain weighted mean, with each cluster's influence corrected for its leverage (CR2)."""
+        weights = weights / weights.sum()
+        # Measuring from one of the values means that a constant has no error, not even from rounding.
+        origin = values[weights.argmax()]
+        deviations = values - origin
+        shift = weights @ deviations
+        # A cluster pulls the mean towards itself by its share of the weight, which hides that much error.
+        leverage = np.bincount(groups, weights)
+        influence = np.bincount(groups, weights * (deviations - shift)) / np.sqrt(np.maximum(1 - leverage, 1e-12))
+        return cls(float(origin + shift), influence, effective_size(leverage.astype(float)))
+
+    def over(self, denominator: "Mean") -> "Mean":
+        """Divides this mean by another of the same units, with errors by the delta method."""
+        if abs(denominator.value) <= 1e-9 * np.abs(denominator.influence).sum():
             raise Unestimable("The denominator averages 0 in an arm, so there is no ratio. Read its parts.")
-        ratio = self.value / below.value
-        influence = self.influence - ratio * below.influence
-        varies = np.abs(influence).sum() > 1e-9 * np.abs(self.influence).sum()
-        return Mean(ratio, varies * influence / below.value, self.size)
+        ratio = self.value / denominator.value
+        influence = self.influence - ratio * denominator.influence
+        if np.abs(influence).sum() <= 1e-9 * np.abs(self.influence).sum():
+            influence = np.zeros_like(influence)  # The ratio is constant, and what is left is rounding error.
+        return Mean(ratio, influence / denominator.value, self.size)
 
     @property
     def alone(self) -> Contrast:
+        """This mean as a contrast with zero, so that it can be given an interval."""
         return Contrast(self.value, float(self.influence @ self.influence), max(self.size - 1, 1.0))
 
     def against(self, base: "Mean") -> Contrast:
+        """Returns this mean minus `base`, with Welch's degrees of freedom."""
         influence, sizes = np.array([base.influence, self.influence]), np.array([base.size, self.size])
         covariance = influence @ influence.T
         shares = np.diag(covariance) / np.trace(covariance) if covariance.any() else np.full(2, 0.5)
-        welch = 1 / np.sum(shares**2 / np.maximum(sizes - 1, 1))
-        return Contrast.between(np.array([base.value, self.value]), covariance, min(welch, len(self.influence) - 1))
+        welch_df = 1 / np.sum(shares**2 / np.maximum(sizes - 1, 1))
+        return Contrast.between(np.array([base.value, self.value]), covariance, min(welch_df, len(self.influence) - 1))
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One metric under one estimand. It holds unit-level arrays, and is not for storing.
+    """What the estimate of one metric under one estimand is made of. It holds unit-level arrays, and is not stored.
 
-    Arrays cover the units of `design`, which are those that `kept` marks among the units first given.
+    Its arrays cover the units of `propensity`, which are those that `kept` marks among the units first given.
     """
 
     propensity: "PropensityModel"
@@ -77,21 +92,25 @@ class Scores:
     estimand: Estimand
     outcome: Floats
     predictions: Floats
-    """Units × arms."""
+    """Each unit's predicted outcome in every arm, units × arms."""
     model: Regression | None = None
     denominator: "Scores | None" = None
+    """The scores of a ratio metric's denominator."""
 
     def contrast(self, variant: int = 1, where: Mask | None = None) -> Contrast:
-        """A variant against control. `where` picks among the units first given, as for a segment."""
+        """Estimates a variant's effect against the control. `where` picks among the units first given, as for a
+        segment.
+        """
         rows = None if where is None or where[self.kept].all() else where[self.kept]
         control, treated = self.means(variant, rows)
-        if not (contrast := treated.against(control)).variance:
+        contrast = treated.against(control)
+        if contrast.variance == 0:
             return contrast
-        variance, skew = self._if_alike(variant, slice(None) if rows is None else rows)
+        variance, skew = self._null_variance_and_skew(variant, slice(None) if rows is None else rows)
         return replace(contrast, null_variance=variance, skew=skew)
 
     def means(self, variant: int, rows: Mask | None = None) -> list[Mean]:
-        """The control's and the variant's. Weights are normalised within each arm of the rows picked."""
+        """Returns the control's mean and the variant's. Weights are normalised within each arm of the rows picked."""
         pick = slice(None) if rows is None else rows
         share, weights = (values[pick] for values in self.propensity.tilt(self.estimand, variant))
         arms, groups = self.propensity.arms[pick], self.propensity.sample.groups[pick]
@@ -103,58 +122,61 @@ class Scores:
             Mean.of(self.outcome[pick], weights * (arms == arm), groups, self.predictions[pick, arm], share)
             for arm in (0, variant)
         ]
-        return list(map(Mean.over, means, self.denominator.means(variant, rows))) if self.denominator else means
+        if self.denominator is None:
+            return means
+        denominators = self.denominator.means(variant, rows)
+        return [mean.over(denominator) for mean, denominator in zip(means, denominators, strict=True)]
 
-    def _if_alike(self, variant: int, rows: Mask | slice) -> tuple[float, float]:
-        """The effect's variance and skewness if each unit's residual could have turned up in either arm.
+    def _null_variance_and_skew(self, variant: int, rows: Mask | slice) -> tuple[float, float]:
+        """Returns the effect's variance and skewness if each unit's residual could have turned up in either arm.
 
         An arm that happens to lack the big spenders cannot show how much they would have weighed.
         """
-        propensity, noise = self.propensity, self.residuals()[rows]
+        propensity, residuals = self.propensity, self.residuals()[rows]
         arms, weights = propensity.arms[rows], propensity.tilt(self.estimand, variant)[1][rows]
         members = [arms == 0, arms == variant]
-        pair = members[0] | members[1]
+        in_pair = members[0] | members[1]
         if self.denominator is not None:
-            parts = self.outcome[rows], self.denominator.outcome[rows]
-            above, below = (np.average(part[pair], weights=weights[pair]) for part in parts)
-            noise = (noise - above / (below or np.inf) * self.denominator.residuals()[rows]) / (below or np.inf)
-        for own in members:
-            noise = noise - own * np.average(noise[own], weights=weights[own])
+            numerator = np.average(self.outcome[rows][in_pair], weights=weights[in_pair])
+            denominator = np.average(self.denominator.outcome[rows][in_pair], weights=weights[in_pair]) or np.inf
+            residuals = (residuals - numerator / denominator * self.denominator.residuals()[rows]) / denominator
+        for in_arm in members:
+            residuals = np.where(in_arm, residuals - np.average(residuals[in_arm], weights=weights[in_arm]), residuals)
+        # Each unit in either arm stands for `represented` units of all arms.
         if propensity.is_logged:
-            chances = np.array([[effective_size(weights[own]) for own in members]]) / len(arms)
-            reach = np.full(pair.sum(), 1 / pair.mean())
+            chances = np.array([[effective_size(weights[in_arm]) for in_arm in members]]) / len(arms)
+            represented = np.full(in_pair.sum(), 1 / in_pair.mean())
         else:
-            chances = propensity.probabilities[rows][pair][:, [0, variant]]
-            reach = 1 / chances.sum(axis=1)
-        noise, shares = noise[pair], (weights * propensity.received[rows])[pair]
-        squares, variance, third = reach * shares * noise * noise, 0.0, 0.0
-        for sign, own, chance in zip((-1, 1), members, chances.T, strict=True):
+            chances = propensity.probabilities[rows][in_pair][:, [0, variant]]
+            represented = 1 / chances.sum(axis=1)
+        residuals, shares = residuals[in_pair], (weights * propensity.received[rows])[in_pair]
+        squares = represented * shares * residuals * residuals
+        variance, third_moment = 0.0, 0.0
+        for sign, in_arm, chance in zip((-1, 1), members, chances.T, strict=True):
             # No unit is taken to weigh more than the arm's heaviest does.
-            would, total = np.minimum(shares / chance, weights[own].max()), weights[own].sum()
-            variance += squares @ would / total**2
-            third += sign * (squares * noise) @ would**2 / total**3
-        return float(variance), float(third / variance**1.5) if variance > 1e-200 else 0.0
+            weight_if_in_arm, total = np.minimum(shares / chance, weights[in_arm].max()), weights[in_arm].sum()
+            variance += squares @ weight_if_in_arm / total**2
+            third_moment += sign * (squares * residuals) @ weight_if_in_arm**2 / total**3
+        skew = float(third_moment / variance**1.5) if variance > 1e-200 else 0.0
+        return float(variance), skew
 
     def by_arm(self) -> Floats:
-        """Units × arms: m + 1[arm received](y - m) / e, whose mean is the arm's mean over all units."""
+        """Returns the doubly robust scores, units × arms. A column's mean is that arm's mean over all units.
+
+        A score is the prediction plus, in the arm that the unit received, its residual over its propensity.
+        """
         arms = self.propensity.arms
         weights = normalise(self.propensity.tilt("ate", 1)[1], arms) * (len(arms) / np.bincount(arms))[arms]
-        missed = np.bincount(arms, weights * self.residuals()) / len(arms)
-        scores = self.predictions + missed
-        scores[np.arange(len(arms)), arms] += weights * (self.residuals() - missed[arms])
+        mean_residuals = np.bincount(arms, weights * self.residuals()) / len(arms)
+        scores = self.predictions + mean_residuals
+        scores[np.arange(len(arms)), arms] += weights * (self.residuals() - mean_residuals[arms])
         return scores
 
     def residuals(self) -> Floats:
+        """Returns each unit's outcome less its prediction for the arm that it received."""
         return self.outcome - self.predictions[np.arange(len(self.outcome)), self.propensity.arms]
 
 
 def mean_of(values: Floats, groups: Ints) -> Contrast:
-    """The mean of unit-level scores, with errors by cluster."""
+    """Returns the mean of unit-level scores as a contrast with zero, with errors clustered by `groups`."""
     return Mean.of(values, np.ones(len(values)), np.unique(groups, return_inverse=True)[1]).alone
-
-
-def totals(values: Floats, groups: Ints) -> Floats:
-    """Clusters × columns."""
-    if groups.max() + 1 == len(groups):
-        return values
-    return np.column_stack([np.bincount(groups, column) for column in values.T])

@@ -6,11 +6,15 @@ import numpy as np
 from scipy.special import stdtrit
 
 from liftwise.errors import Unestimable
-from liftwise.stats.causal.learners import Sample
 from liftwise.stats.causal.scores import Scores
 from liftwise.stats.contrast import Contrast, Floats, Ints
+from liftwise.stats.learners.sample import Sample
+from liftwise.stats.linear_algebra import hinge, ridge_regression
 
 BENCHMARK_UNITS = 30_000
+BENCHMARK_LEVELS = 20
+RIDGE = 1e-8
+"""A penalty just large enough to allow collinear columns."""
 
 
 @dataclass(frozen=True)
@@ -21,20 +25,23 @@ class Benchmark:
     outcome_share: float
     treatment_share: float
     strength: float
-    """The one share, of both, that would bias as much: read it beside the robustness value."""
+    """The single share, of outcome and treatment alike, that would bias as much. Compare it with the robustness value.
+    """
 
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """An effect, with what is needed to say how much a hidden confounder could change it."""
+
     contrast: Contrast
     scale: float
     """A confounder with shares a of the outcome and b of the treatment biases by scale · √(ab / (1 - b))."""
     benchmark: Benchmark | None
 
     def robustness_value(self, alpha: float | None = None) -> float:
-        """The share of what is unexplained, in outcome and treatment alike, that would bring the effect to 0.
+        """Returns the share of the unexplained outcome and treatment that a confounder needs to bring the effect to 0.
 
-        With `alpha`, the share that would bring its interval to 0, the standard error being held fixed.
+        With `alpha`, it is the share that would bring the interval to 0, the standard error being held fixed.
         """
         margin = 0.0 if alpha is None else float(stdtrit(self.contrast.df, 1 - alpha / 2)) * self.contrast.se
         room = max(abs(self.contrast.effect) - margin, 0.0)
@@ -42,60 +49,70 @@ class Sensitivity:
 
 
 def sensitivity(scores: Scores, variant: int = 1) -> Sensitivity:
-    """For a variant's doubly robust effect on a mean."""
+    """Returns the sensitivity of a variant's doubly robust effect on a mean."""
     if scores.denominator is not None:
         raise Unestimable("Sensitivity is defined for a mean, not a ratio. Read it for the numerator.")
     propensity, contrast = scores.propensity, scores.contrast(variant)
-    pair = np.isin(propensity.arms, (0, variant))
+    in_pair = np.isin(propensity.arms, (0, variant))
     weights = propensity.weights(scores.estimand, variant) / np.bincount(propensity.arms)[propensity.arms]
-    scale = np.sqrt(np.sum(scores.residuals()[pair] ** 2) * np.sum(weights[pair] ** 2))
-    rows = np.flatnonzero(pair & propensity.sample.draw(BENCHMARK_UNITS / pair.mean()))
-    benchmark = _strongest(propensity.sample, rows, scores.outcome, (propensity.arms == variant).astype(float))
+    scale = np.sqrt(np.sum(scores.residuals()[in_pair] ** 2) * np.sum(weights[in_pair] ** 2))
+    rows = np.flatnonzero(in_pair & propensity.sample.draw(BENCHMARK_UNITS / in_pair.mean()))
+    benchmark = _strongest_covariate(
+        propensity.sample, rows, scores.outcome, (propensity.arms == variant).astype(float)
+    )
     return Sensitivity(contrast, float(scale), benchmark)
 
 
-def dose_sensitivity(sample: Sample, y: Floats, dose: Floats, contrast: Contrast, scale: float) -> Sensitivity:
-    return Sensitivity(contrast, scale, _strongest(sample, np.flatnonzero(sample.draw(BENCHMARK_UNITS)), y, dose))
+def dose_sensitivity(sample: Sample, outcome: Floats, dose: Floats, contrast: Contrast, scale: float) -> Sensitivity:
+    """Returns the sensitivity of a dose's effect. `scale` is the outcome's residual spread over the dose's."""
+    rows = np.flatnonzero(sample.draw(BENCHMARK_UNITS))
+    return Sensitivity(contrast, scale, _strongest_covariate(sample, rows, outcome, dose))
 
 
 def _equal_share(squared_bias: float) -> float:
-    """The r that solves r² / (1 - r) = squared_bias."""
+    """Returns the share r that solves r² / (1 - r) = squared_bias."""
     return float(2 / (1 + np.sqrt(1 + 4 / squared_bias))) if squared_bias else 0.0
 
 
-def _strongest(sample: Sample, rows: Ints, outcome: Floats, treatment: Floats) -> Benchmark | None:
+def _strongest_covariate(sample: Sample, rows: Ints, outcome: Floats, treatment: Floats) -> Benchmark | None:
+    """Finds the covariate that would bias the effect most if it had been left out; None if there are none."""
     if not sample.encoding.columns:
         return None
-    inputs = sample.encoding.expand(sample.table[rows], 20).astype(float)
-    parts = sample.encoding.parts(20)
-    owners = np.array([index for index, _ in parts])
+    inputs = sample.encoding.expand(sample.table[rows], BENCHMARK_LEVELS).astype(float)
+    columns = sample.encoding.expanded_columns(BENCHMARK_LEVELS)
+    owners = np.array([column.feature for column in columns])
     if not sample.is_linear:
-        numbers = np.array([part is None for _, part in parts])
-        curved = inputs[:, numbers]
-        hinges = [np.maximum(curved - knot, 0) for knot in np.quantile(curved, [0.25, 0.5, 0.75], axis=0)]
-        inputs, owners = np.hstack([inputs, *hinges]), np.concatenate([owners, *[owners[numbers]] * 3])
-    count = len(sample.encoding.columns)
+        is_number = np.array([column.is_number for column in columns])
+        numbers = inputs[:, is_number]
+        hinges = [hinge(numbers, knots) for knots in np.quantile(numbers, [0.25, 0.5, 0.75], axis=0)]
+        inputs, owners = np.hstack([inputs, *hinges]), np.append(owners, np.tile(owners[is_number], len(hinges)))
+    features = len(sample.encoding.columns)
     of_treatment = _partial_shares(inputs, owners, treatment[rows])
-    with_treatment = np.column_stack([inputs, treatment[rows]]), np.append(owners, count)
-    of_outcome = _partial_shares(*with_treatment, outcome[rows])[:count]
-    biases = of_outcome * of_treatment / (1 - of_treatment)
-    best = int(biases.argmax())
-    shares = float(of_outcome[best]), float(of_treatment[best])
-    return Benchmark(str(sample.encoding.columns[best].name), *shares, _equal_share(float(biases[best])))
+    with_treatment = np.column_stack([inputs, treatment[rows]])
+    of_outcome = _partial_shares(with_treatment, np.append(owners, features), outcome[rows])[:features]
+    squared_biases = of_outcome * of_treatment / (1 - of_treatment)
+    best = int(squared_biases.argmax())
+    return Benchmark(
+        covariate=str(sample.encoding.columns[best].name),
+        outcome_share=float(of_outcome[best]),
+        treatment_share=float(of_treatment[best]),
+        strength=_equal_share(float(squared_biases[best])),
+    )
 
 
 def _partial_shares(inputs: Floats, owners: Ints, values: Floats) -> Floats:
-    """For each owner, the share of what the others leave that its columns explain, net of chance."""
-    x, y = inputs - inputs.mean(axis=0), values - values.mean()
-    x /= np.linalg.norm(x, axis=0) + 1e-12
-    inverse = np.linalg.inv(x.T @ x + 1e-8 * np.eye(len(owners)))
-    slopes = inverse @ (x.T @ y)
-    used = 1 - 1e-8 * np.diag(inverse)
-    left = float(np.sum((y - x @ slopes) ** 2))
-    shares = []
-    for owner in range(owners.max() + 1):
-        own = owners == owner
-        gain = slopes[own] @ np.linalg.solve(inverse[np.ix_(own, own)], slopes[own])
-        gain = max(gain - used[own].sum() * left / max(len(y) - used.sum() - 1, 1), 0)
-        shares.append(min(gain / (gain + left), 1 - 1e-9) if gain else 0.0)
-    return np.array(shares)
+    """Returns each feature's partial R², less what chance would give. `owners` names each input column's feature."""
+    inputs, values = inputs - inputs.mean(axis=0), values - values.mean()
+    inputs /= np.linalg.norm(inputs, axis=0) + 1e-12
+    slopes, inverse = ridge_regression(inputs, values, RIDGE)
+    column_df = 1 - RIDGE * np.diag(inverse)
+    residual_squares = float(np.sum((values - inputs @ slopes) ** 2))
+    noise = residual_squares / max(len(values) - column_df.sum() - 1, 1)
+    shares = np.zeros(owners.max() + 1)
+    for feature in range(len(shares)):
+        own = owners == feature
+        explained = slopes[own] @ np.linalg.solve(inverse[np.ix_(own, own)], slopes[own])
+        explained -= column_df[own].sum() * noise
+        if explained > 0:
+            shares[feature] = min(explained / (explained + residual_squares), 1 - 1e-9)
+    return shares

@@ -1,22 +1,19 @@
-"""Features as they come (numbers, categories, missing values) to matrices that models can read."""
+"""Turns features as they come (numbers, categories, missing values) into matrices that models can read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from liftwise.errors import Unestimable
-from liftwise.stats.causal.threads import chunks, each
 from liftwise.stats.contrast import Floats
-
-Matrix = NDArray[np.floating[Any]]
-Mask = NDArray[np.bool_]
+from liftwise.stats.learners.threads import chunks, parallel_map
+from liftwise.stats.linear_algebra import Matrix
 
 MOST_LEVELS = 100
-"""The commonest levels that get an indicator each, unless a model asks for all. Trees see every level."""
+"""How many of a category's commonest levels get an indicator, unless a model asks for all. Trees see every level."""
 
 
 def snap(values: Floats, bits: int) -> Floats:
@@ -25,7 +22,7 @@ def snap(values: Floats, bits: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Column:
+class FeatureCoding:
     """How one feature is read: a number is centred and scaled, a category is coded by frequency."""
 
     name: str
@@ -36,7 +33,7 @@ class Column:
 
     @classmethod
     def of(cls, name: Any, values: "pd.Series[Any]") -> Self | None:
-        """None for a feature that never varies."""
+        """Learns the coding from a feature's values. Returns None for a feature that never varies."""
         if not pd.api.types.is_numeric_dtype(values):
             counts = values.value_counts(sort=False)
             counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
@@ -55,29 +52,48 @@ class Column:
         return cls(name, None, centre, np.inf, True) if has_missing else None
 
     def reader(self, values: "pd.Series[Any]") -> Callable[[slice], Floats]:
-        """Reads any run of the values. Missing ones, infinities and unseen levels become NaN."""
+        """Returns a function that encodes a slice of the values. Gaps, infinities and unseen levels become NaN."""
         if self.levels is None:
-            x = values.to_numpy(dtype=float, na_value=np.nan)
-            return lambda part: (np.where(np.isfinite(x[part]), x[part], np.nan) - self.centre) / self.scale
+            numbers = values.to_numpy(dtype=float, na_value=np.nan)
+            return lambda part: (np.where(np.isfinite(numbers[part]), numbers[part], np.nan) - self.centre) / self.scale
         codes, seen = pd.factorize(values)
         position = {level: code for code, level in enumerate(self.levels)}
         known = np.array([*(position.get(level, np.nan) for level in seen), np.nan], dtype=float)
         return lambda part: known[codes[part]]
 
 
+class ExpandedColumn(NamedTuple):
+    """One column of a regression's inputs: a number itself, an indicator of a level, or one of a missing value."""
+
+    feature: int
+    level: int | None = None
+    marks_missing: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return self.level is None and not self.marks_missing
+
+    def read(self, values: Matrix) -> Matrix:
+        """Computes this column from its feature's encoded values. A missing number becomes 0, which is the median."""
+        if self.is_number:
+            return np.where(np.isnan(values), 0, values)
+        indicator = np.isnan(values) if self.marks_missing else values == self.level
+        return np.asarray(indicator, values.dtype)
+
+
 @dataclass(frozen=True)
 class Encoding:
     """The features that vary, and how to read them from any frame that has them."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[FeatureCoding, ...]
 
     @classmethod
     def of(cls, features: pd.DataFrame) -> Self:
-        columns = each(lambda named: Column.of(*named), features.items())
+        columns = parallel_map(lambda named: FeatureCoding.of(*named), features.items())
         return cls(tuple(column for column in columns if column is not None))
 
     def table(self, features: pd.DataFrame, *, exact: bool = False) -> Matrix:
-        """One column a feature. Unless `exact`, in single precision and free of last-digit noise."""
+        """Encodes a frame, one column for each feature. Unless `exact`, values are rounded to single precision."""
         absent = [column.name for column in self.columns if column.name not in features.columns]
         if absent:
             raise Unestimable(f"The model needs {', '.join(absent)}, which the data lacks. Add those columns.")
@@ -88,37 +104,36 @@ class Encoding:
             for index, read in enumerate(readers):
                 table[part, index] = read(part) if exact else snap(read(part), 24)
 
-        each(fill, chunks(len(table)))
+        parallel_map(fill, chunks(len(table)))
         return table
 
-    def parts(self, most_levels: int | None = MOST_LEVELS) -> list[tuple[int, int | None]]:
-        """What `expand` makes, as (feature, part): None is the number, -1 its absence, 0 and up a level."""
-        parts: list[tuple[int, int | None]] = []
-        for index, column in enumerate(self.columns):
+    def expanded_columns(self, most_levels: int | None = MOST_LEVELS) -> list[ExpandedColumn]:
+        """Lists the columns that `expand` makes. A category with two levels and no gaps needs only one."""
+        expanded = []
+        for feature, column in enumerate(self.columns):
             if column.levels is None:
-                parts.append((index, None))
+                expanded.append(ExpandedColumn(feature))
             else:
                 first = 1 if len(column.levels) <= 2 and not column.has_missing else 0
-                parts += [(index, level) for level in range(first, len(column.levels[:most_levels]))]
+                expanded += [ExpandedColumn(feature, level) for level in range(first, len(column.levels[:most_levels]))]
             if column.has_missing:
-                parts.append((index, -1))
-        return parts
+                expanded.append(ExpandedColumn(feature, marks_missing=True))
+        return expanded
 
     def expand(self, table: Matrix, most_levels: int | None = MOST_LEVELS) -> Matrix:
-        """Numbers only: an indicator a level, and a missing number as the median plus an indicator."""
-        parts = self.parts(most_levels)
+        """Turns the encoded table into a regression's inputs, with indicators for levels and for missing values."""
+        expanded = self.expanded_columns(most_levels)
         source = np.asfortranarray(table)
-        matrix = np.empty((len(table), len(parts)), table.dtype, order="F")
-        for target, (index, part) in enumerate(parts):
-            values = source[:, index]
-            if part is None:
-                matrix[:, target] = np.where(np.isnan(values), 0, values)
-            else:
-                matrix[:, target] = np.isnan(values) if part < 0 else values == part
+        matrix = np.empty((len(table), len(expanded)), table.dtype, order="F")
+        for position, column in enumerate(expanded):
+            matrix[:, position] = column.read(source[:, column.feature])
         return matrix
 
-    def label(self, index: int, part: int | None) -> str:
-        column = self.columns[index]
-        if part is None:
+    def label(self, expanded: ExpandedColumn) -> str:
+        """Names a column for the reader: "age", "plan = pro" or "age is missing"."""
+        column = self.columns[expanded.feature]
+        if expanded.marks_missing:
+            return f"{column.name} is missing"
+        if expanded.level is None or column.levels is None:
             return str(column.name)
-        return f"{column.name} is missing" if part < 0 else f"{column.name} = {(column.levels or ())[part]}"
+        return f"{column.name} = {column.levels[expanded.level]}"

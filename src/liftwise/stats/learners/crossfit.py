@@ -1,0 +1,229 @@
+"""Cross-fitted regression and classification, with the default learner, a linear one or the user's own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from liftwise.stats.contrast import Floats, Ints
+from liftwise.stats.learners import auto
+from liftwise.stats.learners.calibration import blend, calibrate
+from liftwise.stats.learners.encoding import Encoding, snap
+from liftwise.stats.learners.sample import Sample, fingerprint
+from liftwise.stats.learners.target import Target
+from liftwise.stats.learners.terms import Term
+from liftwise.stats.learners.threads import chunks, parallel_map
+from liftwise.stats.linear_algebra import Mask, Matrix
+from liftwise.stats.regression import least_squares, logit_probabilities
+
+Predictor = Callable[[Matrix], Floats]
+"""A fitted model: it takes encoded rows and predicts each row's value in each arm."""
+
+LEAST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A cross-fitted regression. It holds unit-level arrays and models, and is not for storing."""
+
+    by_split: Floats
+    """The predictions, splits × units × arms, each from a model that did not see the unit's cluster."""
+    splits: Ints
+    """Each unit's fold, splits × units."""
+    predict: Callable[[pd.DataFrame], Floats]
+    """Predicts for new units in every arm, by averaging the folds' models."""
+
+    @cached_property
+    def held_out(self) -> Floats:
+        """The held-out predictions averaged over the splits, units × arms."""
+        return np.asarray(self.by_split.mean(axis=0) if len(self.by_split) > 1 else self.by_split[0])
+
+    @classmethod
+    def pooled(cls, fits: Sequence["Regression"]) -> "Regression":
+        """Combines regressions of the same values that were fitted on different splits."""
+        by_split, splits = np.concatenate([fit.by_split for fit in fits]), np.concatenate([fit.splits for fit in fits])
+        return cls(by_split, splits, lambda features: np.mean([fit.predict(features) for fit in fits], axis=0))
+
+
+def regress(
+    sample: Sample,
+    values: Floats,
+    arms: Ints | None = None,
+    *,
+    weights: Floats | None = None,
+    hints: Sequence[list[Term]] = (),
+    of_scores: bool = False,
+    strata: Ints | None = None,
+) -> Regression:
+    """Predicts each unit's value in every arm from its features. Without `arms` there is one column.
+
+    Pass `of_scores` when the values are noisy unit-level effects: the linear learner then holds rows out too, and the
+    default learner stays coarse. Only the default learner uses `weights`, which express precision, and `hints`, the
+    terms that the propensity model chose. Folds are balanced on `strata`, by default the arms.
+    """
+    if strata is None:
+        strata = arms
+    if arms is None:
+        arms = np.zeros(len(sample), np.int64)
+    regressor = sample.estimator("predict")
+    by_least_squares = sample.is_linear or not sample.encoding.columns or np.ptp(values) == 0
+    if by_least_squares and not of_scores:
+        splits = np.zeros((1, len(sample)), np.int64)
+        models = [[_fit_each_arm(sample, None, values, arms, np.ones(len(sample), bool))]]
+        by_split = _predict_held_out(models, sample.table, splits)
+    elif by_least_squares or regressor is not None:
+        splits = sample.splits(strata)
+        fit = partial(_fit_each_arm, sample, None if by_least_squares else regressor, values, arms)
+        models = [[fit(folds != fold) for fold in range(folds.max() + 1)] for folds in splits]
+        by_split = _predict_held_out(models, sample.table, splits)
+    else:
+        splits = sample.splits(strata)
+        weights = np.ones(len(sample)) if weights is None else weights / weights.mean()
+        models, by_split = _fit_auto(sample, values, weights, arms, splits, list(hints), is_outcome=not of_scores)
+    return Regression(by_split, splits, partial(_average_prediction, sample.encoding, sample.is_linear, models))
+
+
+def residuals_of(sample: Sample, values: Floats) -> Floats:
+    """Returns what the features leave unexplained. The sample remembers it, so metrics share a treatment's model."""
+    key = fingerprint(values)
+    if key not in sample.known_residuals:
+        sample.known_residuals[key] = values - regress(sample, values).held_out[:, 0]
+    return sample.known_residuals[key]
+
+
+def classify(sample: Sample, arms: Ints) -> tuple[Floats, list[list[Term]]]:
+    """Returns each unit's probability of each arm, and for each fold the terms that were found to predict the arm."""
+    units = len(arms)
+    hints: list[list[Term]] = []
+    if not sample.encoding.columns:
+        probabilities = np.tile(np.bincount(arms) / units, (units, 1))
+    elif sample.is_linear:
+        probabilities = logit_probabilities(sample.encoding.expand(sample.table, None), arms)
+    elif (classifier := sample.estimator("predict_proba")) is not None:
+        inputs = sample.encoding.expand(sample.table)
+        probabilities = np.zeros((units, int(arms.max()) + 1))
+        for folds in sample.splits(arms):
+            for fold in range(folds.max() + 1):
+                held_out = folds == fold
+                model = _seeded_clone(classifier, sample.seed).fit(inputs[~held_out], arms[~held_out])
+                probabilities[np.ix_(held_out, model.classes_)] += model.predict_proba(inputs[held_out])
+    else:
+        probabilities, hints = _classify_auto(sample, arms)
+    return np.maximum(probabilities / probabilities.sum(axis=1, keepdims=True), LEAST_PROBABILITY), hints
+
+
+def _classify_auto(sample: Sample, arms: Ints) -> tuple[Floats, list[list[Term]]]:
+    """Classifies with the default learner: one calibrated model for each arm against the rest."""
+    units, arm_count, splits = len(arms), int(arms.max()) + 1, sample.splits(arms)
+    columns, chosen = [], []
+    for arm in range(arm_count) if arm_count > 2 else [1]:
+        target = Target((arms == arm).astype(float), np.ones(units), binary=True)
+        models = auto.fit_folds(sample.encoding, sample.table, target, np.zeros_like(arms), splits, [])
+        logits = _predict_held_out(
+            [[model.stages for model in fold_models] for fold_models in models], sample.table, splits
+        )
+        columns.append(calibrate(logits.mean(axis=0)[:, 0], target.values))
+        chosen.append([model.formula.hints for fold_models in models for model in fold_models])
+    hints = [[term for terms in fold for term in terms] for fold in zip(*chosen, strict=True)]
+    return np.column_stack(columns if arm_count > 2 else [1 - columns[0], columns[0]]), hints
+
+
+def _fit_auto(
+    sample: Sample, values: Floats, weights: Floats, arms: Ints, splits: Ints, hints: list[list[Term]], is_outcome: bool
+) -> tuple[list[list[Predictor]], Floats]:
+    """Fits the default learner in every fold, and blends its stages by how well they predict held-out rows.
+
+    Returns the folds' models and their held-out predictions. The learner sees standardised values; the models that are
+    returned predict on the original scale.
+    """
+    low, high = values.min(), values.max()
+    binary = bool(np.all((values == low) | (values == high)))
+    centre, scale = (low, high - low) if binary else (values.mean(), values.std())
+    target = Target(snap((values - centre) / scale, 12), snap(weights, 12) + 2.0**-12, binary, is_outcome)
+    bottom, top = target.values.min(), target.values.max()
+    fitted = auto.fit_folds(sample.encoding, sample.table, target, arms, splits, hints)
+
+    def stages(model: auto.FoldModel, table: Matrix) -> Floats:
+        """Predicts by each stage, going no further outside the values seen than their own range."""
+        return np.clip(target.mean(model.stages(table)), 2 * bottom - top, 2 * top - bottom)
+
+    staged = _predict_held_out(
+        [[partial(stages, model) for model in fold_models] for fold_models in fitted], sample.table, splits
+    )
+    observed = staged[:, np.arange(len(arms)), arms].mean(axis=0)
+    intercepts, shares = blend(observed, target.values, target.weights, arms)
+
+    def finish(staged: Floats) -> Floats:
+        return np.asarray(centre + scale * (intercepts + staged @ shares))
+
+    def predict(model: auto.FoldModel, table: Matrix) -> Floats:
+        return finish(stages(model, table))
+
+    return [[partial(predict, model) for model in fold_models] for fold_models in fitted], finish(staged)
+
+
+def _fit_each_arm(sample: Sample, regressor: Any, values: Floats, arms: Ints, train: Mask) -> Predictor:
+    """Fits the user's regressor, or least squares if it is None, to each arm's training rows separately."""
+    expand = partial(sample.encoding.expand, most_levels=None) if sample.is_linear else sample.encoding.expand
+    centre = values.mean()
+
+    def fit(rows: Mask) -> Callable[[Matrix], Any]:
+        inputs, centred = expand(sample.table[rows]), values[rows] - centre
+        if regressor is not None:
+            model = _seeded_clone(regressor, sample.seed).fit(inputs, centred)
+            return lambda new_inputs: model.predict(new_inputs)
+        intercept, slopes = least_squares(inputs, centred)
+        return lambda new_inputs: intercept + new_inputs @ slopes
+
+    arm_models = [fit(train & (arms == arm)) for arm in range(arms.max() + 1)]
+
+    def predict(table: Matrix) -> Floats:
+        inputs = expand(table)
+        return np.asarray(np.column_stack([model(inputs) for model in arm_models]).astype(float) + centre)
+
+    return predict
+
+
+def _seeded_clone(estimator: Any, seed: int) -> Any:
+    """Copies a scikit-learn estimator, unfitted, and fills in any random state that the user left open."""
+    from sklearn.base import clone
+
+    copy = clone(estimator)
+    unseeded = [key for key, value in copy.get_params().items() if key.endswith("random_state") and value is None]
+    return copy.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def _predict_held_out(models: Sequence[Sequence[Predictor]], table: Matrix, splits: Ints) -> Floats:
+    """Predicts each row with the model of its own fold, which was fitted without it. The first axis is the split."""
+    prediction_shape = models[0][0](table[:1]).shape[1:]
+    by_split = np.empty(splits.shape + prediction_shape)
+
+    def fill(task: tuple[int, Predictor, Ints]) -> None:
+        split, model, rows = task
+        by_split[split, rows] = model(table[rows])
+
+    tasks = []
+    for split, fold_models in enumerate(models):
+        for fold, model in enumerate(fold_models):
+            rows = np.flatnonzero(splits[split] == fold)
+            tasks += [(split, model, rows[chunk]) for chunk in chunks(len(rows))]
+    parallel_map(fill, tasks)
+    return by_split
+
+
+def _average_prediction(
+    encoding: Encoding, exact: bool, models: list[list[Predictor]], features: pd.DataFrame
+) -> Floats:
+    """Predicts for new units with every fold's model, and averages the predictions."""
+    table, all_models = (
+        encoding.table(features, exact=exact),
+        [model for fold_models in models for model in fold_models],
+    )
+
+    def average(part: slice) -> Floats:
+        return np.asarray(np.mean(parallel_map(lambda model: model(table[part]), all_models), axis=0))
+
+    return np.concatenate(parallel_map(average, chunks(len(table))))

@@ -1,0 +1,157 @@
+"""Proposes the terms that the formula should try next, from histograms of its residual."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from liftwise.stats.contrast import Floats
+from liftwise.stats.learners.terms import Factor, FactorShape, Term, evaluate, times
+from liftwise.stats.linear_algebra import Matrix
+
+BINS = 48
+FEWEST_ROWS = 8
+"""A knot needs this many rows on either side."""
+_LATER_BINS = np.triu(np.ones((BINS, BINS), np.float32), 1)
+
+
+class _Proposal(IntEnum):
+    """The kinds of factor that are scored, in the order in which `Screen._gains` returns them."""
+
+    LINE = 0
+    STEP = 1
+    HINGE = 2
+
+
+class Screen:
+    """Scores every knot of every column, times any parent term, from histograms of the residual.
+
+    Histograms are bins × parents × columns, so that sums over bins are products with one small matrix.
+    """
+
+    def __init__(self, inputs: Matrix) -> None:
+        """Sorts every column into bins, and builds the sparse matrix that adds rows up by bin."""
+        from scipy.sparse import csc_array
+
+        row_count, width = inputs.shape
+        self.inputs = inputs
+        self.centred = inputs - inputs.mean(axis=0)
+        self.knots = np.full((width, BINS), np.inf)
+        codes = np.empty((row_count, width), np.int32)
+        self.two_valued = np.zeros(width, bool)
+        for column in range(width):
+            knots = _candidate_knots(inputs[:: 1 + row_count // 4000, column])
+            self.two_valued[column] = len(knots) <= 1
+            self.knots[column, : len(knots)] = knots
+            codes[:, column] = np.searchsorted(knots, inputs[:, column]) * width + column
+        starts = np.arange(0, row_count * width + 1, width, dtype=np.int32)
+        self.bins = csc_array(
+            (np.ones(row_count * width, np.float32), codes.ravel(), starts), (width * BINS, row_count)
+        )
+        counts = np.bincount(codes.ravel(), minlength=width * BINS).astype(np.float32).reshape(BINS, 1, width)
+        totals = np.bincount(codes.ravel(), inputs.ravel(), width * BINS).reshape(BINS, 1, width)
+        self.means = (totals / np.maximum(counts, 1)).astype(np.float32)
+        self.cuts = np.where(np.isfinite(self.knots), self.knots, 0).T[:, None].astype(np.float32, order="C")
+        self.usable = (_sum_above(counts) >= FEWEST_ROWS) & (row_count - _sum_above(counts) >= FEWEST_ROWS)
+
+    def propose(self, parents: list[Term], gradient: Floats, weights: Floats, count: int) -> list[Term]:
+        """Finds the `count` most promising products of a parent term and a new factor, and returns terms to try."""
+        values = evaluate(parents, self.inputs)
+        sums = np.vstack([values * gradient.astype(np.float32), values**2 * weights.astype(np.float32)])
+        histograms = (self.bins @ sums.T).reshape(BINS, len(self.knots), 2, len(parents))
+        by_bin = self._gains(*np.ascontiguousarray(histograms.transpose(2, 0, 3, 1)))
+        gains = np.stack([kind_gains.max(axis=0) for kind_gains in by_bin])
+        best = np.argsort(-gains, axis=None, kind="stable")[:count]
+        proposed: list[Term] = []
+        for kind, parent, column in np.transpose(np.unravel_index(best, gains.shape)).tolist():
+            if gains[kind, parent, column] > 0:
+                knot = float(self.knots[column, by_bin[kind][:, parent, column].argmax()])
+                factors = self._factors(kind, column, knot)
+                proposed += [parents[parent], (factors[0],), *(times(parents[parent], factor) for factor in factors)]
+        return proposed
+
+    def products(self, gradient: Floats, count: int) -> list[Term]:
+        """Proposes up to `count` products of two columns, which can matter when neither column does alone."""
+        scaled = self.centred * gradient.astype(np.float32)[:, None]
+        gains = np.triu((scaled.T @ self.centred) ** 2 / ((scaled**2).T @ self.centred**2 + 1e-12))
+        best = np.argsort(-gains, axis=None, kind="stable")[:count]
+        pairs = zip(*np.unravel_index(best, gains.shape), strict=True)
+        return [(Factor(int(first)), Factor(int(second))) for first, second in pairs if gains[first, second] > 4]
+
+    def sharpen(self, terms: list[Term], slopes: Floats, gradient: Floats, weights: Floats) -> list[Term]:
+        """Move each step to the best cut within a bin of it.
+
+        The arm's model and the outcome's would otherwise miss the same sliver of units, and that is bias.
+        """
+        steps = {factor: (factor.column, factor.knot) for term in terms for factor in term if factor.is_step}
+        moved = {}
+        for column, knot in set(steps.values()):
+            values, grid = self.inputs[:, column], self.knots[column]
+            start, end = grid[grid < knot].max(initial=-np.inf), grid[grid > knot].min()
+            rows = np.flatnonzero((values > start) & (values < end))
+            rows = rows[np.argsort(values[rows], kind="stable")]
+            # `jump` is how much the prediction of each row near the cut changes across it.
+            near, jump = self.inputs[rows], np.zeros(len(rows))
+            for term, slope in zip(terms, slopes, strict=True):
+                for factor in term:
+                    if steps.get(factor) != (column, knot):
+                        continue
+                    rest = evaluate([tuple(other for other in term if other != factor)], near)[0]
+                    jump += (slope if factor.shape == FactorShape.ABOVE else -slope) * rest
+            # What each row adds to the loss by being below the cut rather than above it.
+            costs = jump * (2 * gradient[rows] + np.where(values[rows] > knot, 1, -1) * weights[rows] * jump)
+            ends = np.flatnonzero(np.diff(values[rows]))
+            if len(ends):
+                moved[column, knot] = float(values[rows[ends[np.cumsum(costs)[ends].argmin()]]])
+        new = {factor: factor._replace(knot=moved[step]) for factor, step in steps.items() if step in moved}
+        return list(dict.fromkeys(times((), *(new.get(factor, factor) for factor in term)) for term in terms))
+
+    def _factors(self, kind: int, column: int, knot: float) -> list[Factor]:
+        """Returns the factors to try for a promising line, step or hinge, in both directions where it has two."""
+        if kind == _Proposal.LINE:
+            return [Factor(column)]
+        if kind == _Proposal.HINGE:
+            return [Factor(column, FactorShape.RISE, knot), Factor(column, FactorShape.FALL, knot), Factor(column)]
+        above = Factor(column) if self.two_valued[column] else Factor(column, FactorShape.ABOVE, knot)
+        return [above, Factor(column, FactorShape.BELOW, knot)]
+
+    def _gains(self, gradients: Matrix, weights: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+        """Returns how far the loss would fall with a line, and with a step or a hinge at each bin.
+
+        Each gain is a score test: the squared product of the shape with the gradient, over the shape's variance.
+        """
+        total = weights.sum(axis=0) + 1e-12
+        mean = (weights * self.means).sum(axis=0) / total
+        centred = self.means - mean
+        gradients = gradients - weights * (gradients.sum(axis=0) / total)
+        weighted, products = weights * centred, gradients * centred
+        squares = weighted * centred
+        spread, slope = squares.sum(axis=0) + 1e-6 * total, products.sum(axis=0)
+        line = np.where(self.two_valued, 0, 1.5 * slope**2 / spread)
+
+        weight_above, sum_above, gradient_above = _sum_above(weights), _sum_above(weighted), _sum_above(gradients)
+        step = gradient_above**2 / (weight_above * (1 - weight_above / total) + 1e-4 * total)
+
+        # A hinge is scored net of the line, which it would otherwise only imitate.
+        knot = self.cuts - mean
+        hinge_sum, with_line = sum_above - knot * weight_above, _sum_above(squares) - knot * sum_above
+        variance = with_line - knot * hinge_sum - hinge_sum * (hinge_sum / total) - with_line * (with_line / spread)
+        score = _sum_above(products) - knot * gradient_above - with_line * (slope / spread)
+        hinge = score**2 / (np.maximum(variance, 0) + 1e-4 * spread)
+        return line[None], np.where(self.usable, step, 0), np.where(self.usable & ~self.two_valued, hinge, 0)
+
+
+def _candidate_knots(values: Matrix) -> Matrix:
+    """Returns fewer than `BINS` values at which a column may be cut, in order."""
+    ordered = np.sort(values)
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    if len(distinct) > BINS:
+        # Half by rank among rows and half among distinct values, so that a spike at zero takes one knot.
+        ranks = np.arange(1, BINS, 2) / BINS
+        by_row, by_value = ranks * len(ordered), (ranks[:-1] + 1 / BINS) * len(distinct)
+        distinct = np.union1d(ordered[by_row.astype(int)], distinct[by_value.astype(int)])
+    return np.asarray(distinct[distinct < ordered[-1]])
+
+
+def _sum_above(histogram: Matrix) -> Matrix:
+    """Returns, for each bin of a histogram, the sum over the bins after it."""
+    return (_LATER_BINS @ histogram.reshape(BINS, -1)).reshape(histogram.shape)
