@@ -115,7 +115,8 @@ def _maximise_likelihood(model: Any, start: Floats) -> Floats:
     """
     # A callback replaces statsmodels' warning about separation, which the overlap check reports in plainer words.
     quiet = {"disp": False, "skip_hessian": True, "warn_convergence": False, "callback": lambda *_: None}
-    fit = model.fit(start, method="minimize", min_method="trust-exact", gtol=1e-11, maxiter=100, **quiet)
+    limits = {"gtol": 1e-11, "maxiter": 100, "max_trust_radius": 1e9}
+    fit = model.fit(start, method="minimize", min_method="trust-exact", **limits, **quiet)
     found: Floats = fit.params.ravel(order="F")
     gradient = np.linalg.norm(model.score(found))
     if gradient <= 1e-11 * len(model.endog):
