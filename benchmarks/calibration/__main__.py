@@ -67,4 +67,7 @@ options = parser.parse_args()
 with TemporaryDirectory() as folder:
     project = options.data and real.make_project(options.data, Path(folder))
     for part in options.parts or [*SIMULATED, *(REAL if project else ())]:
-        SIMULATED[part](options.runs) if part in SIMULATED else REAL[part](project, options.runs)
+        if part in SIMULATED:
+            SIMULATED[part](options.runs)
+        else:
+            REAL[part](project, options.runs)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache
 
-import numpy as np
+from scipy.stats import binom
 
 from liftwise.conclude.candidates import candidates_of
 from liftwise.conclude.effects import judge
@@ -15,6 +15,11 @@ from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence, UnitCounts
 
 START, DAYS = date(2026, 3, 2), 28
+FALSE_ALARM = 0.001
+"""The chance that a method whose error rate is exactly alpha is said to exceed it."""
+FEWEST_ANSWERS = 380
+"""With so many answers, a true error rate of 12% is told from 5% more than nineteen times in twenty."""
+LEAST_SHARE_ANSWERED = 0.95
 
 
 @cache
@@ -57,23 +62,37 @@ class Rate:
 
     @classmethod
     def of(cls, outcomes):
-        """True for an error, None for no answer."""
+        """Counts a list with one outcome for each run: true for an error, false for none, and None for no answer."""
         return cls(outcomes.count(True), len(outcomes) - outcomes.count(None), len(outcomes))
 
     @property
     def share(self):
-        return self.errors / max(self.answered, 1)
+        """The share of the answers that were wrong."""
+        return self.errors / self.answered
+
+    def exceeds(self, alpha=0.05):
+        """Whether an exact one-sided binomial test finds more errors than a rate of alpha would give."""
+        return binom.sf(self.errors - 1, self.answered, alpha) < FALSE_ALARM
 
     def is_within(self, alpha=0.05):
-        """No more than alpha, but for three Monte Carlo standard errors."""
-        return self.share <= alpha + 3 * np.sqrt(alpha * (1 - alpha) / max(self.answered, 1))
+        """Whether nearly all runs answered, enough of them to judge by, and their errors do not exceed alpha."""
+        enough_answers = self.answered >= max(FEWEST_ANSWERS, LEAST_SHARE_ANSWERED * self.runs)
+        return enough_answers and not self.exceeds(alpha)
 
     def text(self, complement=False):
+        """Writes the rate for a table, or with `complement` the coverage, with a note if it falls short."""
         if not self.answered:
             return "withheld"
-        withheld = f" ({1 - self.answered / self.runs:.0%} withheld)" if self.answered < 0.995 * self.runs else ""
-        return f"{1 - self.share if complement else self.share:.1%}{withheld}{'' if self.is_within() else ' MISSED'}"
+        text = f"{1 - self.share if complement else self.share:.1%}"
+        if self.answered < 0.995 * self.runs:
+            text += f" ({1 - self.answered / self.runs:.0%} withheld)"
+        if self.exceeds():
+            text += " MISSED"
+        elif self.answered < FEWEST_ANSWERS:
+            text += " (too few answers to judge)"
+        return text
 
 
 def misses(low, high, truth):
+    """Whether an interval misses the truth, or None if there is no interval."""
     return None if low is None else not low <= truth <= high

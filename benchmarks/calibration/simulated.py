@@ -1,7 +1,7 @@
 """Simulated experiments with known effects.
 
 A single-look design maps (random, true lift) to (headline effect, true control mean). A daily design maps a
-random generator to whether a null experiment ever got a verdict.
+random generator and the days of reading to whether a null experiment ever got a verdict.
 """
 
 from functools import partial
@@ -33,13 +33,16 @@ def _shoppers(random, size, lift):
 
 
 def revenue(random, lift, *, size, share, ratio=False):
+    """Simulates skewed revenue with pre-period covariates. With `ratio`, the metric is revenue per order."""
     arm = random.random(size) < share
     (orders, spent), history = _shoppers(random, size, lift * arm)
-    columns = [spent, *[orders] * ratio, *history[::-1], *np.sqrt(history)]
+    outcome = [spent, orders] if ratio else [spent]
+    columns = [*outcome, *history[::-1], *np.sqrt(history)]
     return read(plan_on(), _moments(columns, arm, ratio=ratio)), 50 if ratio else 25
 
 
 def conversion(random, lift, *, size, share, rate):
+    """Simulates a yes/no outcome whose control rate is `rate`. `share` is the variant's share of the units."""
     arm = random.random(size) < share
     return read(plan_on(), _moments([random.random(size) < rate * (1 + lift * arm)], arm)), rate
 
@@ -74,10 +77,10 @@ def quantile(random, lift, *, q, step=None):
     if step:
         values, truth = np.ceil(values / step) * step, np.ceil(truth / step) * step
     values *= 1 + lift * arm
-    ladders = {(0, a): OrderStatistics(np.arange(1.0, (arm == a).sum() + 1), np.sort(values[arm == a])) for a in (0, 1)}
-    limits = np.array([ladder.quantile(q) for ladder in ladders.values()])
+    ranked = {(0, a): OrderStatistics(np.arange(1.0, (arm == a).sum() + 1), np.sort(values[arm == a])) for a in (0, 1)}
+    limits = np.array([values_of_arm.quantile(q) for values_of_arm in ranked.values()])
     below = _moments([values <= limits[arm.astype(int)]], arm, cluster=unit)
-    return read(plan_on(agg="quantile"), below, quantiles=quantile_cells(q, ladders, below)), truth
+    return read(plan_on(agg="quantile"), below, quantiles=quantile_cells(q, ranked, below)), truth
 
 
 SINGLE_LOOK = {
@@ -98,7 +101,7 @@ SINGLE_LOOK = {
 
 
 def single_look(design, runs):
-    """False positives under no effect; then misses of the true effect, and of the true lift."""
+    """Measures three rates: false positives with no effect, misses of the true effect, and misses of the true lift."""
     random = np.random.default_rng(0)
     null = [design(random, 0.0)[0] for _ in range(runs)]
     absolute, relative = [], []
@@ -108,21 +111,30 @@ def single_look(design, runs):
     return Rate.of([misses(each.ci_low, each.ci_high, 0) for each in null]), Rate.of(absolute), Rate.of(relative)
 
 
-def _read_daily(moments_on, entered, window=None):
-    plans = (plan_on(day, window=window and f"{window}d") for day in range(1, DAYS + (window or 0) + 1))
-    return any(decides(read(plan, moments_on(day), entered[:day])) for day, plan in enumerate(plans, start=1))
+def _ever_decides(moments_on, entered, days, window=None):
+    """Whether a reading on one of `days`, or on a later day while windows close, gives a win or a loss.
+
+    It is None if no reading had an interval, because a method that never answers is not thereby right.
+    """
+    answered = False
+    for day in [*days, *range(DAYS + 1, DAYS + (window or 0) + 1)]:
+        effect = read(plan_on(day, window=window and f"{window}d"), moments_on(day), entered[:day])
+        if decides(effect):
+            return True
+        answered = answered or effect.ci_low is not None
+    return False if answered else None
 
 
-def fixed_outcomes(random, *, daily, share, draw, window=None):
+def fixed_outcomes(random, days, *, daily, share, draw, window=None):
     """Each unit's outcome is known once, at entry or when its window closes."""
     arm = random.random(DAYS * daily) < share
     cell = 2 * np.repeat(np.arange(DAYS), daily) + arm
     by_day = Moments.of(draw(random, len(arm))[:, None].astype(float), cell, (DAYS, 1, 2))
     known = by_day.merged(np.tri(DAYS + (window or 0), DAYS, -(window or 0)), axis=0)
-    return _read_daily(lambda day: known[day - 1], by_day.units, window)
+    return _ever_decides(lambda day: known[day - 1], by_day.units, days, window)
 
 
-def growing_totals(random, *, size=2800):
+def growing_totals(random, days, *, size=2800):
     """Units keep buying after they enter, so that every total changes every day."""
     entry, arm = np.sort(random.integers(0, DAYS, size)), random.random(size) < 0.5
     pace = random.gamma(0.6, 0.1, size)
@@ -134,7 +146,7 @@ def growing_totals(random, *, size=2800):
         inside = slice(np.searchsorted(entry, day))
         return _moments([spent[day - 1, inside], history[inside]], arm[inside])
 
-    return _read_daily(moments_on, entered)
+    return _ever_decides(moments_on, entered, days)
 
 
 DAILY = {
@@ -149,9 +161,10 @@ DAILY = {
 }
 
 
-def daily(design, runs):
+def daily(design, runs, days=range(1, DAYS + 1)):
+    """Measures how often a null experiment gets a verdict on any of the days on which it is read."""
     random = np.random.default_rng(0)
-    return Rate.of([design(random) for _ in range(runs)])
+    return Rate.of([design(random, days) for _ in range(runs)])
 
 
 def users_against_growthbook(users=100_000, alpha=0.05, runs=50_000):
