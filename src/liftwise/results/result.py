@@ -247,6 +247,13 @@ class Result:
     """How the numbers were made, in words."""
     sql: tuple[tuple[str, str], ...] = ()
     reanalysis: Reanalysis | None = None
+    exploratory: str | None = None
+    """Why it is not an official run, such as "alpha was overridden"; None for an official run or a reanalysis."""
+
+    @property
+    def official(self) -> bool:
+        """Whether it is part of the team's record: the project's own definition, unchanged."""
+        return self.exploratory is None and self.reanalysis is None
 
     @property
     def title(self) -> str:
