@@ -1,20 +1,31 @@
 """Odd definitions on odd tables: `run` never shows a traceback or a NaN, and every gap has a reason.
 
-LIFTWISE_TEST_SEEDS=500 tries more.
+Refusing everything would pass that much, so a share of the runs must also give intervals, and the counts and means of
+plain randomised runs must equal those that pandas finds in the unit table. LIFTWISE_TEST_SEEDS=500 tries more.
 """
 
 import json
 import os
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 
-SEEDS = range(int(os.environ.get("LIFTWISE_TEST_SEEDS", "30")))
+import liftwise
+from liftwise.stats.products import TINY
+
+SEEDS = range(int(os.environ.get("LIFTWISE_TEST_SEEDS", "40")))
+LEAST_SHARE_WITH_AN_INTERVAL = 0.2
+LEAST_SHARE_COMPARED_WITH_PANDAS = 0.1
+WEIGHTED_BY = {"ramps", "design", "adoption", "treatment"}
+"""With any of these keys, an effect's means need not be the plain means of its arms."""
 
 
 class Odd:
+    """Draws awkward tables and definitions: tiny, constant, mostly empty, huge in scale, or with repeated ids."""
+
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
 
@@ -24,28 +35,28 @@ class Odd:
     def some(self, chance, **keys):
         return {key: value for key, value in keys.items() if self.random.random() < chance}
 
-    def holed(self, values):
+    def with_gaps(self, values):
         return pd.Series(values).mask(self.random.random(len(values)) < self.one(0, 0, 0, 0, 0, 0.1, 0.1, 0.9))
 
     def numbers(self, n):
         usual = self.random.normal(size=n)
         one_off = np.where(np.arange(n) == 0, self.one(np.inf, 1e12, 1e200), usual)
         kinds = usual, usual > 0, usual.round(), 0 * usual, usual + 1e9, usual * 1e-160, -np.exp(3 * usual), one_off
-        return self.holed(self.one(usual, *kinds))
+        return self.with_gaps(self.one(usual, *kinds))
 
     def labels(self, n):
         levels = self.one(["x"], ["x", "y"], ["", "0", "é'<", "(other)"], [f"l{i}" for i in range(40)])
-        return self.holed(self.random.choice(levels, n))
+        return self.with_gaps(self.random.choice(levels, n))
 
     def times(self, n):
         hours = self.random.integers(*self.one((0, 480), (-300, 900), (30, 31)), n)
         stamps = pd.Timestamp("2026-03-01") + pd.to_timedelta(hours, "h")
-        return self.holed(self.one(stamps, stamps, stamps.date))
+        return self.with_gaps(self.one(stamps, stamps, stamps.date))
 
     def tables(self):
         n, arms = self.one(2, 5, 40, 150, 150), self.one(["a", "b"], ["a", "b", "c"], ["a"] * 9 + ["b"])
         ids = self.one(np.arange(n), np.arange(n), self.random.integers(0, n, n))
-        seen = {"id": self.holed(ids), "arm": np.resize(arms, n), "seen_at": self.times(n), "kind": self.labels(n)}
+        seen = {"id": self.with_gaps(ids), "arm": np.resize(arms, n), "seen_at": self.times(n), "kind": self.labels(n)}
         seen |= {name: self.numbers(n) for name in "xyz"}
         m = self.one(1, 30, 600, 600)
         events = {"id": self.random.integers(0, n + 1, m), "made_at": self.times(m), "amount": self.numbers(m)}
@@ -82,20 +93,66 @@ class Odd:
         )
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_run_gives_numbers_or_reasons(seed, cli, write, tmp_path):
-    odd = Odd(seed)
-    suffix = odd.one("csv", "parquet", "parquet")
-    for name, table in zip(("seen", "events"), odd.tables(), strict=True):
-        write(f"{name}.{suffix}", table)
-    write("experiments/odd.yaml", json.dumps(odd.experiment(suffix)))
-    call = cli("run", "--json", "--as-of", odd.one("2026-03-08", "2026-05-01"))
+def check_output(call, page):
+    """Nothing shown is NaN, a failure says why, and each effect has a reason or numbers that agree with each other."""
     assert bool(call.status) == ("error: " in call.err)
-    page = tmp_path / "reports/site/odd.html"
     shown = re.sub(r"<pre.*?</pre>", "", page.read_text(), flags=re.S) if page.exists() else ""
     assert not re.search(r"(?i)\b(nan|inf)\b", call.out + shown)
-    for effect in (effect for found in call.json for effect in found["effects"]):
+    for effect in effects_of(call):
         if None in (effect["estimate"], effect["ci_low"], effect["ci_high"], effect["lift"]):
             assert effect["reason"]
+        if None not in (effect["ci_low"], effect["ci_high"]):
+            assert effect["ci_low"] <= effect["estimate"] <= effect["ci_high"]
         if effect["p_value"] is not None:
             assert 0 <= effect["p_value"] <= 1
+
+
+def effects_of(call):
+    return [effect for readout in call.json for effect in readout["effects"]]
+
+
+def is_mean_over_units(effect, keys):
+    """Whether an effect compares the plain means of one number for each unit, over whole arms."""
+    metric = keys["metrics"].get(effect["metric"], {"agg": "sum"})
+    plain = metric.get("agg") not in (None, "mean", "quantile") and not WEIGHTED_BY & set(keys)
+    return plain and effect["method"] == "difference" and effect["estimate"] is not None and not effect["segment"]
+
+
+def check_against_pandas(effect, units):
+    values = units[effect["metric"]].astype(float)
+    control, variant = (values[units.variant == arm].dropna() for arm in ("a", effect["variant"]))
+    assert (effect["control_units"], effect["variant_units"]) == (len(control), len(variant))
+    found = [effect["control_mean"], effect["variant_mean"], effect["estimate"]]
+    expected = [control.mean(), variant.mean(), variant.mean() - control.mean()]
+    # The product counts values under TINY as zero, because their products would underflow.
+    tolerance = 1e-12 * pd.concat([control, variant]).abs().max() + 2 * TINY
+    assert found == pytest.approx(expected, rel=0, abs=tolerance)
+
+
+def test_run_gives_numbers_or_reasons(cli, write, tmp_path):
+    with_an_interval = compared = 0
+    for seed in SEEDS:
+        for folder in (".liftwise", "reports"):
+            shutil.rmtree(tmp_path / folder, ignore_errors=True)
+        odd = Odd(seed)
+        suffix = odd.one("csv", "parquet", "parquet")
+        for name, table in zip(("seen", "events"), odd.tables(), strict=True):
+            write(f"{name}.{suffix}", table)
+        keys = odd.experiment(suffix)
+        write("experiments/odd.yaml", json.dumps(keys))
+        as_of = odd.one("2026-03-08", "2026-05-01")
+        try:
+            call = cli("run", "--json", "--as-of", as_of)
+            check_output(call, tmp_path / "reports/site/odd.html")
+            plain = [effect for effect in effects_of(call) if is_mean_over_units(effect, keys)]
+            if plain:
+                units = liftwise.Project(tmp_path).units("odd", as_of)
+                for effect in plain:
+                    check_against_pandas(effect, units)
+                compared += 1
+        except Exception as error:
+            error.add_note(f"Seed {seed}: {keys}")
+            raise
+        with_an_interval += any(effect["ci_low"] is not None for effect in effects_of(call))
+    assert with_an_interval >= LEAST_SHARE_WITH_AN_INTERVAL * len(SEEDS)
+    assert compared >= LEAST_SHARE_COMPARED_WITH_PANDAS * len(SEEDS)
