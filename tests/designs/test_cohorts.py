@@ -29,8 +29,9 @@ def run(table, **keys):
     )
 
 
-def near(found, truth):
-    return abs(found.estimate - truth) < 3 * found.se
+def near(found, truth, *, most_se):
+    """The estimate is within its error of the truth, and that error is no larger than this data should give."""
+    return found.se < most_se and abs(found.estimate - truth) < 3 * found.se
 
 
 def test_nhefs_gives_the_textbooks_figures():
@@ -44,9 +45,9 @@ def test_nhefs_gives_the_textbooks_figures():
 
 def test_adjusting_finds_the_effect_that_the_naive_difference_misses(cohort):
     readout = run(cohort, segments="side")
-    assert near(effect(readout), 2) and near(effect(readout, method="ipw"), 2)
+    assert near(effect(readout), 2, most_se=0.053) and near(effect(readout, method="ipw"), 2, most_se=0.19)
     assert effect(readout, method="difference").ci_low > 4
-    assert near(effect(readout, segment="side", level="right"), 3)
+    assert near(effect(readout, segment="side", level="right"), 3, most_se=0.066)
     assert readout.verdict.status == "review"
     assert "Overlap" in readout.to_html()
 
@@ -92,7 +93,7 @@ def test_a_placebo_outcome_reveals_a_missing_confounder(cohort):
 def test_known_propensities_make_a_bandits_log_a_randomised_test(cohort):
     logged = cohort.assign(p=np.where(cohort.t, expit(cohort.x), 1 - expit(cohort.x)))
     readout = analyze(logged, variant="t", primary="y", propensity="p")
-    assert near(effect(readout), 2)
+    assert near(effect(readout), 2, most_se=0.18)
     assert readout.verdict.status == "ship"
 
 
@@ -136,7 +137,7 @@ def test_instruments_undo_hidden_confounding_and_a_weak_one_says_so():
     d = 4 + z1 + z2 + u + e
     table = pd.DataFrame({"z1": z1 + 2, "z2": z2 + 2, "junk": junk, "d": d, "y": 10 + 2 * d + u + f})
     strong = analyze(table, treatment="d", instruments=["z1", "z2"], primary="y")
-    assert near(effect(strong, variant="d"), 2)
+    assert near(effect(strong, variant="d"), 2, most_se=0.023)
     weak = analyze(table, treatment="d", instruments="junk", primary="y")
     assert (effect(weak).ci_low, check(weak, "instrument_strength").status) == (None, "warn")
     assert "unbounded" in weak.to_html()
@@ -148,7 +149,9 @@ def test_the_effect_on_compliers_stands_beside_the_effect_of_the_offer():
     table = pd.DataFrame({"offered": offered, "took": keen & offered})
     table["y"] = 5 + 2 * table.took + keen + random.normal(size=4000)
     readout = analyze(table, variant="offered", treatment="took", primary="y")
-    assert near(effect(readout), 1) and near(effect(readout, method="iv", variant="took"), 2)
+    assert near(effect(readout), 1, most_se=0.058) and near(
+        effect(readout, method="iv", variant="took"), 2, most_se=0.085
+    )
     assert readout.verdict.status == "ship"
 
 
@@ -168,7 +171,7 @@ def test_an_idle_feature_that_active_users_adopt_shows_no_effect_only_through_ad
     everyone = pd.DataFrame({"id": np.arange(5000)})
 
     fair = analyze(everyone, adoption={"source": "used", "within": "7d"}, **keys)
-    assert near(effect(fair), 0)
+    assert near(effect(fair), 0, most_se=0.09)
     assert effect(fair, method="difference").ci_low > 1
     assert fair.result.units["adopted"] == (used["at"] < START + pd.Timedelta(days=7)).sum()
 
@@ -213,7 +216,7 @@ def test_compliers_weigh_phases_as_the_offer_does():
     offer, taken = effect(readout), effect(analyze(table, **keys | {"primary": "took"}))
     compliers = effect(readout, method="iv", variant="took")
     assert compliers.estimate == pytest.approx(offer.estimate / taken.estimate, rel=0.01)
-    assert near(compliers, 2) and compliers.se < 0.15
+    assert near(compliers, 2, most_se=0.15)
 
 
 def test_an_arm_that_a_phase_lacks_does_not_stop_the_others_models():

@@ -1,4 +1,4 @@
-"""A table or a set of time series as the rows, columns and folds that the tests run on."""
+"""Arranges a table, or a set of time series, into the rows, columns and folds that the tests run on."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from liftwise.driver_analysis.clock import as_steps, rhythms
+from liftwise.driver_analysis.clock import as_steps, seasons
 from liftwise.driver_analysis.panel import LONG_SERIES, Panel
 from liftwise.errors import DataError
 from liftwise.stats.contrast import Floats, Ints
@@ -15,13 +15,15 @@ FEWEST_ROWS = 50
 MOST_ROWS, MOST_CELLS = 200_000, 10_000_000
 SHORTEST_SERIES = 5
 EXTRA_LAGS = 2
-"""Of the outcome alone. A series that echoes the outcome's older past would otherwise look like a driver."""
+"""The outcome gets this many more lags than the features, or a series that echoes its older past would look like a
+driver.
+"""
 _TOO_SHORT = "The series are too short to have levels of their own, so lasting differences may look like drivers."
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """Rows are in the order of their folds."""
+class DriverLayout:
+    """The outcome and the columns that may explain it. Rows are sorted by fold; columns are named by their position."""
 
     outcome: Floats
     columns: list["pd.Series[Any]"]
@@ -38,103 +40,137 @@ class Layout:
     anchors: list[int] = field(default_factory=list)
     """Columns whose every shape a test must allow for, if they predict the candidate."""
     panel: Panel | None = None
-    moments: Ints | None = None
-    """Each row's step, where blocks do not span the series."""
+    time_steps: Ints | None = None
+    """Each row's time step, given only where the blocks do not span the series."""
 
 
-def _folds(rows: int) -> int:
+def _fold_count(rows: int) -> int:
     return 5 if rows < 20_000 else 3
 
 
-def _limited(count: int, width: int, notes: list[str], which: str) -> int:
+def _rows_to_use(count: int, width: int, notes: list[str], which: str) -> int:
+    """Returns how many rows to use, and adds a note if memory limits them. Too few rows are refused.
+
+    `which` words the rows that are kept, such as "the latest".
+    """
     if count < FEWEST_ROWS:
         raise DataError(" ".join([f"Only {count} rows can be used, and the tests need {FEWEST_ROWS}.", *notes]))
-    if count > (most := min(MOST_ROWS, MOST_CELLS // width)):
+    most = min(MOST_ROWS, MOST_CELLS // width)
+    if count > most:
         notes.append(f"To bound memory, {which} {most:,} of the {count:,} rows were used.")
     return min(count, most)
 
 
-def of_table(outcome: "pd.Series[float]", features: pd.DataFrame, seed: int) -> Layout:
-    """Rows are sorted by content and then shuffled, so that their given order cannot matter."""
+def of_table(outcome: "pd.Series[float]", features: pd.DataFrame, seed: int) -> DriverLayout:
+    """Lays out independent rows. They are sorted by content and then shuffled, so their given order cannot matter."""
     known, notes = outcome.notna().to_numpy(), []
     if not known.all():
         notes.append(f"{(~known).sum():,} rows with no outcome were left out.")
     outcome, features = outcome[known], features[known]
-    count = _limited(len(outcome), features.shape[1], notes, "a random")
+    count = _rows_to_use(len(outcome), features.shape[1], notes, "a random")
     keys = [outcome] if outcome.is_unique else [outcome, *(values for _, values in features.items())]
     order = np.lexsort([pd.factorize(key, sort=True)[0] for key in keys])
     order = np.random.default_rng(seed).permutation(order)[:count]
     rows, columns = np.arange(count), [values.iloc[order] for _, values in features.items()]
     owners = {str(name): [index] for index, name in enumerate(features)}
-    return Layout(np.asarray(outcome, float)[order], columns, owners, rows * _folds(count) // count, [], notes)
+    return DriverLayout(
+        np.asarray(outcome, float)[order], columns, owners, rows * _fold_count(count) // count, [], notes
+    )
 
 
 def of_series(
     outcome: "pd.Series[float]", features: pd.DataFrame, time: "pd.Series[Any]", series: Ints, lags: int
-) -> Layout:
-    """A row's lags are found by time, never by position, so that none reaches across a gap or into another series."""
-    steps, step = as_steps(time, series)
-    index = pd.MultiIndex.from_arrays([series, steps])
-    if index.has_duplicates:
-        raise DataError(
-            f"The time {time[index.duplicated()].iloc[0]} comes twice in one series, in steps of {step}. Add up its "
-            "rows, or name the column that tells the series apart with 'series'."
-        )
-    back = [index.get_indexer(pd.MultiIndex.from_arrays([series, steps - lag])) for lag in range(lags + EXTRA_LAGS + 1)]
-    own = [np.where(rows >= 0, outcome.to_numpy()[rows], np.nan) for rows in back]
-    rows = np.flatnonzero(~np.isnan(own[: lags + 1]).any(axis=0))
+) -> DriverLayout:
+    """Lays out time series: the features' lags, then the outcome's own lags, then the trend and the seasons."""
+    steps, interval = as_steps(time, series)
+    lagged_rows = _lagged_rows(time, series, steps, interval, lags + EXTRA_LAGS)
+    lagged_outcome = [np.where(rows >= 0, outcome.to_numpy()[rows], np.nan) for rows in lagged_rows]
+    rows = np.flatnonzero(~np.isnan(lagged_outcome[: lags + 1]).any(axis=0))
     notes = [
-        f"One lag is {step}. {len(steps) - len(rows):,} of {len(steps):,} rows were left out, for lack of the outcome "
-        "then or at an earlier step: at the start of a series, or after a gap."
+        f"One lag is {interval}. {len(steps) - len(rows):,} of {len(steps):,} rows were left out, for lack of the "
+        "outcome then or at an earlier step: at the start of a series, or after a gap."
     ]
-    count = _limited(len(rows), features.shape[1] * lags, notes, "the latest")
+    count = _rows_to_use(len(rows), features.shape[1] * lags, notes, "the latest")
     rows = rows[np.lexsort([series[rows], steps[rows]])][-count:]
     codes = np.unique(series[rows], return_inverse=True)[1]
-    order = np.argsort(folds := _dealt(steps[rows], codes), kind="stable")
-    rows, codes, length = rows[order], codes[order], count / (codes.max() + 1)
-    candidates = [values.iloc[back[lag][rows]] for _, values in features.items() for lag in range(1, lags + 1)]
+    folds = _series_folds(steps[rows], codes)
+    order = np.argsort(folds, kind="stable")
+    rows, codes, folds = rows[order], codes[order], folds[order]
+    mean_length = count / (codes.max() + 1)
+    if mean_length < SHORTEST_SERIES:
+        notes.append(_TOO_SHORT)
+
+    candidates = [values.iloc[lagged_rows[lag][rows]] for _, values in features.items() for lag in range(1, lags + 1)]
     # Where the older past is unknown, the oldest value known stands in: unlike an average, it has the series' level.
-    past = [values for _, values in pd.DataFrame(np.column_stack(own[1:])[rows]).ffill(axis=1).items()]
-    calendar = [pd.Series(steps[rows]), *rhythms(time.iloc[rows], steps[rows])]
-    columns, width = [*candidates, *past, *calendar], len(candidates)
-    if _wanders(outcome, back[1], steps, series):
+    past = [values for _, values in pd.DataFrame(np.column_stack(lagged_outcome[1:])[rows]).ffill(axis=1).items()]
+    calendar = [pd.Series(steps[rows]), *seasons(time.iloc[rows], steps[rows])]
+    columns = [*candidates, *past, *calendar]
+    trend, calendar_end = len(candidates) + len(past), len(columns)
+    if _is_like_random_walk(outcome, lagged_rows[1], steps, series):
         # Toda and Yamamoto's remedy: beside one lag more, tests among random walks have their usual distribution.
-        oldest = np.where(back[lags + 1] < 0, back[lags], back[lags + 1])[rows]
-        columns += [values.iloc[oldest] for _, values in features.items() if _wanders(values, back[1], steps, series)]
-    owners = {str(name): list(range(at * lags, (at + 1) * lags)) for at, name in enumerate(features)}
-    trend, (blocks, moments) = width + len(past), _blocks(steps[rows], codes)
-    return Layout(
-        *(own[0][rows], columns, owners, folds[order], blocks, notes + [_TOO_SHORT] * bool(length < SHORTEST_SERIES)),
-        kept=[*range(width, width + lags), trend],
-        # In short series, products with the time would fit the bias that `Panel.echo` describes.
-        additive=list(range(trend, trend + len(calendar))) if length < LONG_SERIES else [],
-        anchors=list(range(trend + len(calendar), len(columns))),
-        panel=None if length < SHORTEST_SERIES else Panel(codes, steps[rows]),
-        moments=moments,
+        oldest = np.where(lagged_rows[lags + 1] < 0, lagged_rows[lags], lagged_rows[lags + 1])[rows]
+        for _, values in features.items():
+            if _is_like_random_walk(values, lagged_rows[1], steps, series):
+                columns.append(values.iloc[oldest])
+    blocks, time_steps = _correlated_blocks(steps[rows], codes)
+    return DriverLayout(
+        outcome=lagged_outcome[0][rows],
+        columns=columns,
+        features={str(name): list(range(at * lags, (at + 1) * lags)) for at, name in enumerate(features)},
+        folds=folds,
+        blocks=blocks,
+        notes=notes,
+        kept=[*range(len(candidates), len(candidates) + lags), trend],
+        # In short series, products with the time would fit the bias that `Panel.nickell_bias` describes.
+        additive=list(range(trend, calendar_end)) if mean_length < LONG_SERIES else [],
+        anchors=list(range(calendar_end, len(columns))),
+        panel=None if mean_length < SHORTEST_SERIES else Panel(codes, steps[rows]),
+        time_steps=time_steps,
     )
 
 
-def _wanders(values: "pd.Series[Any]", before: Ints, steps: Ints, series: Ints) -> bool:
-    """Whether, about its trend, it is too persistent to be told from a random walk."""
+def _lagged_rows(time: "pd.Series[Any]", series: Ints, steps: Ints, interval: str, longest: int) -> list[Ints]:
+    """For each lag from 0 to `longest`, finds each row's row that many steps earlier, or -1 if there is none.
+
+    Rows are matched by time, never by position, so that no lag reaches across a gap or into another series.
+    """
+    index = pd.MultiIndex.from_arrays([series, steps])
+    if index.has_duplicates:
+        raise DataError(
+            f"The time {time[index.duplicated()].iloc[0]} comes twice in one series, in steps of {interval}. Add up "
+            "its rows, or name the column that tells the series apart with 'series'."
+        )
+    return [index.get_indexer(pd.MultiIndex.from_arrays([series, steps - lag])) for lag in range(longest + 1)]
+
+
+def _is_like_random_walk(values: "pd.Series[Any]", previous_rows: Ints, steps: Ints, series: Ints) -> bool:
+    """Tells whether a column, net of its trend, is too persistent to be told from a random walk."""
     if not pd.api.types.is_float_dtype(values):
         return False
     known = pd.DataFrame({"value": values.to_numpy(), "step": steps}).replace([np.inf, -np.inf], np.nan)
     known -= known.groupby(series).transform("mean")
-    left = (known.value - known.step * known.value.cov(known.step) / known.step.var()).to_numpy()
-    moves = pd.Series(left - left[before])[before >= 0]
-    return bool(moves.var() / 2 < min(0.1, 25 * (series.max() + 1) / len(series)) * pd.Series(left).var())
+    detrended = (known.value - known.step * known.value.cov(known.step) / known.step.var()).to_numpy()
+    moves = pd.Series(detrended - detrended[previous_rows])[previous_rows >= 0]
+    return bool(moves.var() / 2 < min(0.1, 25 * (series.max() + 1) / len(series)) * pd.Series(detrended).var())
 
 
-def _dealt(steps: Ints, series: Ints) -> Ints:
-    """Folds are whole series where there are many, and else stretches of time."""
+def _series_folds(steps: Ints, series: Ints) -> Ints:
+    """Returns each row's fold. Folds are whole series where there are ten or more, and otherwise stretches of time."""
     dealt = series if series.max() >= 9 else np.unique(steps, return_inverse=True)[1]
-    return np.unique(dealt * _folds(len(steps)) // (dealt.max() + 1), return_inverse=True)[1]
+    return np.unique(dealt * _fold_count(len(steps)) // (dealt.max() + 1), return_inverse=True)[1]
 
 
-def _blocks(steps: Ints, series: Ints) -> tuple[list[Ints], Ints | None]:
-    """Where there is time enough, blocks span the series for a few steps, which allows for shocks that they share."""
-    moments, count = np.unique(steps, return_inverse=True)[1], int(series.max()) + 1
-    length = int(moments.max()) + 1
+def _correlated_blocks(steps: Ints, series: Ints) -> tuple[list[Ints], Ints | None]:
+    """Returns the ways to group rows whose errors may be correlated, and each row's time step if that is needed too.
+
+    Where there is time enough, a block spans all series for a few steps, which allows for shocks that they share.
+    Otherwise each series is a block, and the time steps allow for shared shocks.
+    """
+    time_steps, count = np.unique(steps, return_inverse=True)[1], int(series.max()) + 1
+    length = int(time_steps.max()) + 1
     if length >= 100 or length > 4 * count:
-        return [moments // round(length ** (1 / 3)), *[series] * (count >= 10)], None
-    return [series], moments
+        blocks = [time_steps // round(length ** (1 / 3))]
+        if count >= 10:
+            blocks.append(series)
+        return blocks, None
+    return [series], time_steps

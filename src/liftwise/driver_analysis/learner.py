@@ -12,36 +12,41 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from liftwise.driver_analysis.basis import Basis, Donors, Term, shapes
-from liftwise.driver_analysis.stepwise import Candidates
+from liftwise.driver_analysis.basis import AtomProduct, Basis, Donors, shapes
+from liftwise.driver_analysis.stepwise import CandidateTerms
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.linear_algebra import Mask
 
 PRODUCTS = 10
 """How many interactions each of the rounds of screening puts forward."""
+INTERACTION_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class StepwiseModel:
+    """A fitted regression: selected terms with their slopes, and LightGBM trees on the residual if they helped."""
+
     basis: Basis
-    terms: list[Term]
+    terms: list[AtomProduct]
     slopes: Floats
     fitted: Floats
-    """For every row, trained on or not."""
+    """The prediction for every row, whether or not it was trained on."""
     trees: Any = None
 
     @cached_property
     def tree_columns(self) -> set[int]:
+        """The columns that the trees split on."""
         return set(np.flatnonzero(self.trees.feature_importance()).tolist()) if self.trees else set()
 
     @cached_property
     def columns(self) -> set[int]:
-        return self._owners(self.terms) | self.tree_columns
+        """The columns that the model uses at all."""
+        return self._columns_of(self.terms) | self.tree_columns
 
     @property
-    def curved(self) -> set[int]:
+    def curved_columns(self) -> set[int]:
         """The columns that enter by more than a line or a level."""
-        return self._owners(term for term in self.terms if len(term) > 1 or self.basis.order[term[0]])
+        return self._columns_of(term for term in self.terms if len(term) > 1 or self.basis.order[term[0]] > 0)
 
     @property
     def pairs(self) -> list[tuple[int, ...]]:
@@ -49,20 +54,26 @@ class Model:
         owners = (sorted(set(self.basis.owner[list(term)].tolist())) for term in self.terms)
         return [tuple(pair) for pair in owners if len(pair) == 2]
 
-    def mainstays(self, variance: float) -> set[int]:
-        """The columns of the terms that each carry more than that."""
-        return self._owners(term for term, slope in zip(self.terms, self.slopes, strict=True) if slope**2 > variance)
+    def strong_columns(self, variance: float) -> set[int]:
+        """Returns the columns of the terms that each explain more than this much variance."""
+        return self._columns_of(
+            term for term, slope in zip(self.terms, self.slopes, strict=True) if slope**2 > variance
+        )
 
-    def _owners(self, terms: Iterable[Term]) -> set[int]:
-        return {int(self.basis.owner[atom]) for term in terms for atom in term if atom}
+    def _columns_of(self, terms: Iterable[AtomProduct]) -> set[int]:
+        """Returns the columns that the terms are made from. Atom 0, the constant, has none."""
+        return {int(self.basis.owner[atom]) for term in terms for atom in term if atom != 0}
 
-    def shapes_of(self, columns: Collection[int]) -> set[Term]:
+    def terms_using(self, columns: Collection[int]) -> set[AtomProduct]:
+        """Returns the model's terms that use any of the columns."""
         return {term for term in self.terms if self.basis.touches(term, columns)}
 
-    def moved(self, rows: Ints, donors: Donors) -> Floats:
-        """The prediction for `rows` with some columns taken from other rows, up to a part that ignores them."""
-        held = [at for at, term in enumerate(self.terms) if self.basis.touches(term, donors)]
-        total = self.basis.moved([self.terms[at] for at in held], rows, donors) @ self.slopes[held]
+    def with_donor_values(self, rows: Ints, donors: Donors) -> Floats:
+        """Predicts for `rows` as if some columns had the `donors` rows' values. Terms without those columns are left
+        out.
+        """
+        affected = [at for at, term in enumerate(self.terms) if self.basis.touches(term, donors)]
+        total = self.basis.with_donor_values([self.terms[at] for at in affected], rows, donors) @ self.slopes[affected]
         if self.tree_columns.intersection(donors):
             table = self.basis.table[rows]
             for column, donor in donors.items():
@@ -72,8 +83,8 @@ class Model:
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
-    """Fits on the rows that `train` marks. `gram` holds the centred atoms' cross-products over them."""
+class StepwiseLearner:
+    """Fits models on the rows that `train` marks. `gram` holds the centred atoms' cross-products over those rows."""
 
     basis: Basis
     train: Mask
@@ -81,52 +92,65 @@ class Learner:
     kept: Collection[int] = ()
     """Columns whose straight line is in every model."""
     strictness: float = 1.0
-    """How many rows count as one."""
+    """A factor on every hurdle. Above 1, it is how many correlated rows count as one independent row."""
 
-    def formula(self, target: Floats, without: Collection[int] = ()) -> Model:
-        basis, masked, count = self.basis, target * self.train, int(self.train.sum())
-        barred = basis.is_of(without)
-        terms: list[Term] = [(atom,) for atom in range(len(barred))]
+    def formula(self, target: Floats, without: Collection[int] = ()) -> StepwiseModel:
+        """Fits the stepwise regression alone, leaving out some columns.
+
+        It selects among single atoms first. Each later round adds promising interactions and selects again.
+        """
+        basis, training_target, rows = self.basis, np.where(self.train, target, 0), int(self.train.sum())
+        barred = basis.is_atom_of(without)
+        terms: list[AtomProduct] = [(atom,) for atom in range(len(barred))]
         hurdles = np.where(barred, np.inf, 2 * log(len(barred) + 10) * self.strictness)
-        hurdles[[0, *basis.of_columns(set(self.kept) - set(without), 1)]] = 0
-        candidates = Candidates(self.gram, np.empty((0, len(terms))), masked @ basis.centred, hurdles)
-        products, hurdle = np.empty((len(target), 0)), 4 * log(len(basis.factors) + 5) * self.strictness
-        fresh = 0  # Where the newest products begin: a round that picks none of them is the last.
-        for last in (False, False, False, True):
-            chosen, slopes = candidates.select(float(masked @ masked), count)
+        hurdles[[0, *basis.atoms_of(set(self.kept) - set(without), 1)]] = 0
+        candidates = CandidateTerms(self.gram, np.empty((0, len(terms))), training_target @ basis.centred, hurdles)
+        products, product_hurdle = np.empty((len(target), 0)), 4 * log(len(basis.factors) + 5) * self.strictness
+        first_new_term = 0
+        for round_number in range(INTERACTION_ROUNDS + 1):
+            chosen, slopes = candidates.select(float(training_target @ training_target), rows)
             picked = [terms[index] for index in chosen]
-            model = Model(basis, picked, slopes, basis.values(picked) @ slopes)
-            if last or max(chosen) < fresh:
+            model = StepwiseModel(basis, picked, slopes, basis.values(picked) @ slopes)
+            if round_number == INTERACTION_ROUNDS or max(chosen) < first_new_term:
                 break
-            if not (new := [t for t in self._promising(model, target, barred, 0.7 * hurdle) if t not in terms]):
+            new = [
+                term
+                for term in self._promising_interactions(model, target, barred, 0.7 * product_hurdle)
+                if term not in terms
+            ]
+            if not new:
                 break
-            values = basis.values(new) * self.train[:, None]
-            fresh, terms, products = len(terms), terms + new, np.hstack([products, values])
-            side = np.hstack([values.T @ basis.centred, values.T @ products])
-            candidates = candidates.extended(side, masked @ values, hurdle)
+            values = basis.values(new)
+            values[~self.train] = 0
+            first_new_term, terms, products = len(terms), terms + new, np.hstack([products, values])
+            with_all_terms = np.hstack([values.T @ basis.centred, values.T @ products])
+            candidates = candidates.extended(with_all_terms, training_target @ values, product_hurdle)
         return model
 
-    def _promising(self, model: Model, target: Floats, barred: Mask, hurdle: float) -> list[Term]:
-        """The products of two factors, or of a chosen pair and a factor, that best match the residual."""
-        basis, missed = self.basis, (target - model.fitted) * self.train
-        residual = (missed / (np.linalg.norm(missed) or 1)).astype(np.float32)[:, None]
+    def _promising_interactions(
+        self, model: StepwiseModel, target: Floats, barred: Mask, hurdle: float
+    ) -> list[AtomProduct]:
+        """Returns the products of two factors, or of a chosen pair and a factor, that best match the residual."""
+        basis, errors = self.basis, np.where(self.train, target - model.fitted, 0)
+        residual = (errors / (np.linalg.norm(errors) or 1)).astype(np.float32)[:, None]
         factors, pairs = basis.factor_values, [term for term in model.terms if len(term) == 2][:PRODUCTS]
-        left = basis.moved(pairs, np.arange(len(target)), {}).astype(np.float32)
-        scores = np.vstack(
-            [
-                np.triu(((factors * residual).T @ factors) ** 2 / basis.factor_sizes),
-                ((left * residual).T @ factors) ** 2
-                / np.outer((left**2).mean(axis=0) + 1e-6, np.ones(factors.shape[1])),
-            ]
-        )
-        out = np.flatnonzero(barred[basis.factors])
-        scores[out] = scores[:, out] = 0
-        stems, flat = [*((atom,) for atom in basis.factors), *pairs], scores.ravel()
-        above = np.flatnonzero(flat > hurdle)
-        best = zip(*np.unravel_index(above[np.argsort(-flat[above])[:PRODUCTS]], scores.shape), strict=True)
-        return list(dict.fromkeys(tuple(sorted(map(int, (*stems[i], basis.factors[j])))) for i, j in best))
+        pair_values = basis.with_donor_values(pairs, np.arange(len(target)), {}).astype(np.float32)
+        pair_sizes = ((pair_values**2).mean(axis=0) + 1e-6).astype(float)
+        two_way = np.triu(((factors * residual).T @ factors) ** 2 / basis.factor_sizes)
+        three_way = ((pair_values * residual).T @ factors) ** 2 / pair_sizes[:, None]
+        # There is a row of scores for each stem, which is a factor or a pair, and a column for each factor.
+        scores, stems = np.vstack([two_way, three_way]), [*((atom,) for atom in basis.factors), *pairs]
+        barred_factors = np.flatnonzero(barred[basis.factors])
+        scores[barred_factors] = scores[:, barred_factors] = 0
+        above = np.flatnonzero(scores > hurdle)
+        best = above[np.argsort(-scores.ravel()[above])[:PRODUCTS]]
+        terms = []
+        for stem, factor in zip(*np.unravel_index(best, scores.shape), strict=True):
+            terms.append(tuple(sorted(int(atom) for atom in (*stems[stem], basis.factors[factor]))))
+        return list(dict.fromkeys(terms))
 
-    def fit(self, target: Floats, without: Collection[int] = ()) -> Model:
+    def fit(self, target: Floats, without: Collection[int] = ()) -> StepwiseModel:
+        """Fits the stepwise regression, and then trees on its residual for as long as a split beats chance."""
         import lightgbm
 
         model, table = self.formula(target, without), self.basis.table
@@ -136,7 +160,7 @@ class Learner:
         if not allowed or residual.std() < 1e-6 or len(residual) < 100:
             return model
         hurdle = (2 * log(63 * table.shape[1]) + 4) * residual.var()
-        settings = _TREES | {"min_gain_to_split": hurdle, "interaction_constraints": [allowed]}
+        settings = _TREE_SETTINGS | {"min_gain_to_split": hurdle, "interaction_constraints": [allowed]}
         booster = lightgbm.Booster(settings, self._binned.set_label(residual))
         for _ in range(40):
             if booster.update():  # No split beats the hurdle.
@@ -146,44 +170,50 @@ class Learner:
         added = self.basis.within(np.asarray(booster.predict(table, num_threads=1)))
         return replace(model, fitted=model.fitted + added, trees=booster)
 
-    def refit(self, model: Model, target: Floats, without: Collection[int]) -> Model:
+    def refit(self, model: StepwiseModel, target: Floats, without: Collection[int]) -> StepwiseModel:
+        """Returns the model without some columns, fitting it again only if it used one of them."""
         return self.fit(target, without) if model.columns.intersection(without) else model
 
-    def patches(self, targets: list[Floats], columns: list[int], pairs: list[tuple[int, ...]]) -> list[Floats]:
-        """Far more shapes of a few columns than a prediction could afford: smooth bumps, and the leaves of trees
-        grown on the targets. As controls they cost only degrees of freedom, and leave little bias."""
+    def flexible_controls(
+        self, targets: list[Floats], columns: list[int], pairs: list[tuple[int, ...]]
+    ) -> list[Floats]:
+        """Builds many flexible shapes of a few columns: smooth bumps, and the leaves of trees grown on the targets.
+
+        They are far more than a prediction could afford. As controls they cost only degrees of freedom, and leave
+        little bias.
+        """
         import lightgbm
 
-        table, found = self.basis.table[:, columns], []
-        labels = [at for at, column in enumerate(columns) if self.basis.is_label[column]]
+        table, controls = self.basis.table[:, columns], []
+        labels = [at for at, column in enumerate(columns) if self.basis.is_category[column]]
         independent = int(len(table) / self.strictness)
-        settings = _TREES | {"max_bin": 1023, "learning_rate": 0.7, "num_leaves": 8}
+        settings = _TREE_SETTINGS | {"max_bin": 1023, "learning_rate": 0.7, "num_leaves": 8}
         for target in targets:
             rows = lightgbm.Dataset(table, target, categorical_feature=labels)
             booster = lightgbm.train(settings, rows, min(independent // 200 + 1, 8))
             for leaves in np.asarray(booster.predict(table, pred_leaf=True, num_threads=1)).reshape(len(table), -1).T:
-                found += [1.0 * (leaves == leaf) for leaf in range(1, leaves.max() + 1)]
+                controls += [(leaves == leaf).astype(float) for leaf in range(1, leaves.max() + 1)]
         for span in [*pairs, columns]:
-            points = self.basis.atoms[:, self.basis.of_columns(span, 1)]
-            distances = cdist(
-                points[:: max(len(points) // 250, round(10 * self.strictness)) * (len(pairs) + 1)],
-                points,
-                "sqeuclidean",
-            )
-            found += list(np.exp(-distances / (distances.mean() / 3)))
+            points = self.basis.atoms[:, self.basis.atoms_of(span, 1)]
+            stride = max(len(points) // 250, round(10 * self.strictness)) * (len(pairs) + 1)
+            distances = cdist(points[::stride], points, "sqeuclidean")
+            controls += list(np.exp(-distances / (distances.mean() / 3)))
         for pair in pairs:
-            found += shapes(self.basis.atoms[:, np.searchsorted(self.basis.owner, pair)].prod(axis=1))
-        return found
+            controls += shapes(self.basis.atoms[:, np.searchsorted(self.basis.owner, pair)].prod(axis=1))
+        return controls
 
     @cached_property
     def _binned(self) -> Any:
+        """The training rows as a LightGBM data set, binned once for all fits."""
         import lightgbm
 
-        table, labels = self.basis.table[self.train], np.flatnonzero(self.basis.is_label).tolist()
-        return lightgbm.Dataset(table, np.zeros(len(table)), categorical_feature=labels, params=_TREES).construct()
+        table, labels = self.basis.table[self.train], np.flatnonzero(self.basis.is_category).tolist()
+        return lightgbm.Dataset(
+            table, np.zeros(len(table)), categorical_feature=labels, params=_TREE_SETTINGS
+        ).construct()
 
 
-_TREES: dict[str, Any] = {
+_TREE_SETTINGS: dict[str, Any] = {
     "objective": "l2",
     "learning_rate": 0.4,
     "num_leaves": 12,

@@ -1,4 +1,4 @@
-"""From a frame to its drivers."""
+"""The entry point of driver analysis: it takes a table and finds the columns that drive an outcome."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -11,21 +11,23 @@ import pandas as pd
 
 from liftwise.driver_analysis.columns import as_candidates, as_frame, as_outcome, as_times, named
 from liftwise.driver_analysis.effects import with_effect
-from liftwise.driver_analysis.layout import Layout, of_series, of_table
-from liftwise.driver_analysis.trial import Finding, Trial, one_sided
+from liftwise.driver_analysis.layout import DriverLayout, of_series, of_table
+from liftwise.driver_analysis.outcome_fits import FeatureTest, OutcomeFits, one_sided_p_value
 from liftwise.errors import DataError, DefinitionError
 from liftwise.reports.pages import drivers_page, write_whole
 from liftwise.results.drivers import Driver, Drivers
 from liftwise.results.wording import listing
-from liftwise.stats.inference import adjust_p_values
+from liftwise.stats.regression import q_values_under_dependence
 
 NEAR_DUPLICATE = 0.15
-"""A feature is one if the others leave less than this share of its variance."""
+"""A feature is a near-duplicate if the others leave less than this share of its variance unexplained."""
 MOST_COLUMNS = 1000
 
 
 @dataclass(frozen=True)
 class Question:
+    """What the user asks of a driver analysis. The fields are the arguments of `drivers`."""
+
     outcome: str
     time: str | None = None
     series: str | None = None
@@ -58,15 +60,17 @@ def drivers(
     seed: int = 0,
     html: str | Path | None = None,
 ) -> pd.DataFrame:
-    """Which columns of a pandas, Polars or Arrow table drive `outcome`: a row for each, the strongest first.
+    """Finds which columns of a pandas, Polars or Arrow table drive `outcome`. Returns a row for each, strongest first.
 
     With `time`, the candidates are the last `lags` steps of each column, and `series` tells several series apart.
-    `alpha` is the false discovery rate. `html` is where to write the page; its notes are in `.attrs["notes"]`.
+    `alpha` is the false discovery rate. `html` is where to write the page. The analysis's notes are in the result's
+    `.attrs["notes"]`.
     """
     return as_table(find_drivers(data, Question(outcome, time, series, lags, features, exclude, alpha, seed)), html)
 
 
 def as_table(found: Drivers, html: str | Path | None) -> pd.DataFrame:
+    """Returns the drivers as a DataFrame, and writes their page if `html` gives a path."""
     if html is not None:
         write_whole(Path(html), drivers_page(found))
     table = pd.DataFrame(map(asdict, found.drivers)).astype(dict.fromkeys(["effect", "ci_low", "ci_high"], float))
@@ -75,82 +79,120 @@ def as_table(found: Drivers, html: str | Path | None) -> pd.DataFrame:
 
 
 def find_drivers(data: Any, question: Question) -> Drivers:
-    outcome, time, series, lags = question.outcome, question.time, question.series, question.lags
+    """Checks the question against the data, lays the data out, and tests every candidate."""
     frame = as_frame(data)
-    roles = [named(frame, [name])[0] for name in (outcome, time, series) if name is not None]
+    roles = [named(frame, [name])[0] for name in (question.outcome, question.time, question.series) if name is not None]
     if len(set(roles)) < len(roles):
         raise DefinitionError("The outcome, the time and the series must be different columns.")
     wanted = set(frame.columns if question.features is None else named(frame, question.features))
     candidates, notes = as_candidates(frame[sorted(wanted - {*roles, *named(frame, question.exclude)})])
-    if candidates.shape[1] * lags > MOST_COLUMNS:
-        raise DefinitionError(
-            f"Features times lags come to {candidates.shape[1] * lags:,}. Keep it to {MOST_COLUMNS:,}."
-        )
-    values = as_outcome(frame[roles[0]])
-    if time is None:
+    width = candidates.shape[1] * question.lags
+    if width > MOST_COLUMNS:
+        raise DefinitionError(f"Features times lags come to {width:,}. Keep it to {MOST_COLUMNS:,}.")
+    outcome, *time_and_series = roles
+    values = as_outcome(frame[outcome])
+    if question.time is None:
         layout = of_table(values, candidates, question.seed)
     else:
-        if (placed := frame[roles[1:]].notna().all(axis=1)).sum() < len(frame):
+        placed = frame[time_and_series].notna().all(axis=1)
+        if not placed.all():
             notes.append(f"{(~placed).sum():,} rows with no time or no series were left out.")
-        codes = (
-            pd.factorize(frame[roles[2]][placed].astype(str), sort=True)[0] if series else np.zeros(placed.sum(), int)
-        )
-        layout = of_series(values[placed], candidates[placed], as_times(frame[roles[1]][placed]), codes, lags)
+        if question.series:
+            series = pd.factorize(frame[time_and_series[1]][placed].astype(str), sort=True)[0]
+        else:
+            series = np.zeros(placed.sum(), int)
+        times = as_times(frame[time_and_series[0]][placed])
+        layout = of_series(values[placed], candidates[placed], times, series, question.lags)
+    _require_variation(layout, question.outcome)
+    lags = question.lags if question.time else None
+    return _search(replace(layout, notes=notes + layout.notes), outcome, question.alpha, lags)
+
+
+def _require_variation(layout: DriverLayout, outcome: str) -> None:
+    """Refuses an outcome that is constant, or that the series' own levels and trends explain entirely."""
     if np.ptp(layout.outcome) == 0:
         raise DataError(f"'{outcome}' is {layout.outcome[0]:g} in every row used, so nothing can drive it.")
-    if (
-        layout.panel
-        and layout.panel.within(centred := layout.outcome - layout.outcome.mean()).std() < 1e-9 * centred.std()
-    ):
+    centred = layout.outcome - layout.outcome.mean()
+    if layout.panel and layout.panel.within(centred).std() < 1e-9 * centred.std():
         raise DataError(
             f"'{outcome}' is only a level or a straight trend in each series, so nothing can drive it from step to "
             "step. To compare the series with each other, give one row for each and no 'time'."
         )
-    return _search(replace(layout, notes=notes + layout.notes), roles[0], question.alpha, lags if time else None)
 
 
-def _search(layout: Layout, outcome: str, alpha: float, lags: int | None) -> Drivers:
-    trial, variance = Trial(layout), float(layout.outcome.var())
-    findings = {name: trial.test(columns) for name, columns in layout.features.items()}
-    # Benjamini and Yekutieli's factor, which makes the rate hold however the tests depend on each other.
-    factor = sum(1 / rank for rank in range(1, len(findings) + 1))
-    q_values = np.minimum(
-        factor * np.array(adjust_p_values([each.p_value for each in findings.values()], alpha, "bh")[0]), 1
-    )
-    selected = [name for name, q_value in zip(findings, q_values, strict=True) if q_value <= alpha]
-    model = trial.final_model([column for name in selected for column in layout.features[name]])
-    hidden, rows = _hidden(trial, findings, selected, alpha), []
-    for (name, finding), q_value in zip(findings.items(), q_values.tolist(), strict=True):
-        columns, chi = layout.features[name], trial.chi(layout.features[name])
-        sizes = chi.effect * variance, chi.se * variance, one_sided(chi), chi.effect, chi.se
-        twins = tuple(other for group in hidden if name in group for other in group if other != name)
-        row = Driver(name, *sizes, finding.p_value, q_value, name in selected, hidden_by=twins)
-        if row.selected and lags:
-            apart = [trial.test([column]).p_value * lags if lags > 1 else 0 for column in columns]
-            row = replace(row, lags=tuple(lag for lag, p in enumerate(apart, 1) if p <= alpha))
-        rows.append(with_effect(row, trial, model) if row.selected else row)
+def _search(layout: DriverLayout, outcome: str, alpha: float, lags: int | None) -> Drivers:
+    """Tests every feature, selects at the false discovery rate `alpha`, and measures the selected ones' effects."""
+    fits, variance = OutcomeFits(layout), float(layout.outcome.var())
+    tests = {name: fits.test(columns) for name, columns in layout.features.items()}
+    p_values = [test.p_value for test in tests.values()]
+    q_values = dict(zip(tests, q_values_under_dependence(p_values), strict=True))
+    selected = [name for name, q_value in q_values.items() if q_value <= alpha]
+    model = fits.final_model([column for name in selected for column in layout.features[name]])
+    hidden = _hidden_groups(fits, tests, selected, alpha)
+    found = []
+    for name, columns in layout.features.items():
+        chi = fits.chi(columns)
+        driver = Driver(
+            feature=name,
+            chi=chi.effect * variance,
+            chi_se=chi.se * variance,
+            chi_p_value=one_sided_p_value(chi),
+            share=chi.effect,
+            share_se=chi.se,
+            p_value=tests[name].p_value,
+            q_value=q_values[name],
+            selected=name in selected,
+            hidden_by=tuple(other for group in hidden if name in group for other in group if other != name),
+        )
+        if driver.selected:
+            if lags:
+                driver = replace(driver, lags=_significant_lags(fits, columns, alpha))
+            driver = with_effect(driver, fits, model)
+        found.append(driver)
     notes = [
         f"{listing(list(group))} are near-duplicates that hide each other: together they drive {outcome}, but the data "
         "cannot say which does. Keep one of them, and run again."
         for group in hidden
     ]
-    if static := [name for name, columns in layout.features.items() if trial.basis.is_static(columns)]:
+    static = [name for name, columns in layout.features.items() if fits.basis.is_static(columns)]
+    if static:
         notes.append(
             f"Each series' own level and trend are allowed for, which leaves nothing of {listing(static)} to test."
         )
-    rows.sort(key=lambda row: (not row.selected, not row.hidden_by, -row.chi * row.selected, row.p_value))
-    return Drivers(outcome, len(trial.y), alpha, lags, trial.explained, tuple(rows), (*notes, *layout.notes))
+    found.sort(key=_display_order)
+    return Drivers(outcome, len(fits.standardised), alpha, lags, fits.explained, tuple(found), (*notes, *layout.notes))
 
 
-def _hidden(trial: Trial, findings: dict[str, Finding], selected: list[str], alpha: float) -> list[tuple[str, ...]]:
-    """Groups of features that stand in for each other, none selected, which matter when all go out together."""
-    features = trial.layout.features
-    rest = [name for name in findings if name not in selected]
+def _significant_lags(fits: OutcomeFits, columns: list[int], alpha: float) -> tuple[int, ...]:
+    """Returns the lags of a selected series that matter on their own, with Bonferroni's correction."""
+    if len(columns) == 1:
+        return (1,)
+    return tuple(lag for lag, column in enumerate(columns, 1) if fits.test([column]).p_value * len(columns) <= alpha)
+
+
+def _display_order(driver: Driver) -> tuple[int, float, float]:
+    """Sorts selected drivers first, largest first; then hidden ones, and then the rest, by p-value."""
+    if driver.selected:
+        return 0, -driver.chi, driver.p_value
+    return (1 if driver.hidden_by else 2), 0.0, driver.p_value
+
+
+def _hidden_groups(
+    fits: OutcomeFits, tests: dict[str, FeatureTest], selected: list[str], alpha: float
+) -> list[tuple[str, ...]]:
+    """Finds groups of unselected near-duplicates that matter when they are all left out together."""
+    features = fits.layout.features
+    unselected = [name for name in tests if name not in selected]
     groups: list[set[str]] = []
-    for name in (name for name in rest if findings[name].own_share < NEAR_DUPLICATE):
-        group = {name} | {other for other in rest if findings[name].partners.intersection(features[other])}
-        groups = [each for each in groups if not each & group] + [group.union(*(g for g in groups if g & group))]
-    columns = {
-        tuple(sorted(g)): [column for name in sorted(g) for column in features[name]] for g in groups if len(g) > 1
-    }
-    return [group for group, own in columns.items() if trial.test(own).p_value <= alpha / len(findings)]
+    for name in unselected:
+        if tests[name].own_share < NEAR_DUPLICATE:
+            group = {name} | {other for other in unselected if tests[name].partners.intersection(features[other])}
+            overlapping = [earlier for earlier in groups if earlier & group]
+            groups = [earlier for earlier in groups if earlier not in overlapping]
+            groups.append(group.union(*overlapping))
+    hidden = []
+    for names in map(sorted, groups):
+        columns = [column for name in names for column in features[name]]
+        if len(names) > 1 and fits.test(columns).p_value <= alpha / len(tests):
+            hidden.append(tuple(names))
+    return hidden

@@ -25,8 +25,13 @@ def design(features, arms, learner="auto", clusters=None, known=None, labels=LAB
     return PropensityModel(Sample(features, clusters, learner), arms, labels, known)
 
 
-def near(contrast, truth):
-    return abs(contrast.effect - truth) < 3.3 * contrast.se
+def near(contrast, truth, *, most_se):
+    """The estimate is within its error of the truth, and that error is no larger than this data should give."""
+    return contrast.se < most_se and not far(contrast, truth)
+
+
+def far(contrast, truth):
+    return abs(contrast.effect - truth) >= 3.3 * contrast.se
 
 
 def covers(contrast, truth):

@@ -37,17 +37,19 @@ def test_the_model_finds_who_responds_and_scores_new_units(responders):
 def test_the_summaries_agree_with_the_truth(responders):
     summary = responders[3]
     assert summary.p_value < 1e-6 and summary.targeting.qini.effect > 5 * summary.targeting.qini.se
-    assert len(summary.groups) == 5 and all(near(group.contrast, group.predicted) for group in summary.groups)
+    assert len(summary.groups) == 5 and all(
+        near(group.contrast, group.predicted, most_se=0.12) for group in summary.groups
+    )
     slopes = {slope.term: slope.contrast for slope in summary.projection}
-    assert near(slopes["x1"], 0.5) and near(slopes["x0"], 0)
-    assert summary.rule.text == "plan = pro" and near(summary.rule.over_nobody, 1)
+    assert near(slopes["x1"], 0.5, most_se=0.05) and near(slopes["x0"], 0, most_se=0.05)
+    assert summary.rule.text == "plan = pro" and near(summary.rule.over_nobody, 1, most_se=0.06)
 
 
 def test_cost_direction_and_a_subset_of_modifiers(responders):
     features, _, scores, _, _ = responders
     assert cate(scores, modifiers=["plan"], cost=5)[0].rule.text == "nobody"
     summary, model = cate(scores, modifiers=["plan"], lower_is_better=True)
-    assert summary.rule.text == "(plan = free or missing)" and near(summary.rule.over_nobody, 2 / 3)
+    assert summary.rule.text == "(plan = free or missing)" and near(summary.rule.over_nobody, 2 / 3, most_se=0.06)
     assert summary.targeting.rate.effect > 0
     assert np.unique(model.predict(features[["plan"]])) == pytest.approx([-1, -1, 3], abs=0.3)
 
@@ -96,7 +98,7 @@ def test_qini_with_ties_and_with_a_harmful_treatment():
     assert targeting(np.ones(900), effects, units).qini.effect == 0
     found, shuffled = targeting(tiers, effects, units), targeting(tiers[order], effects[order], units)
     assert (shuffled.qini.effect, shuffled.rate.se) == pytest.approx((found.qini.effect, found.rate.se))
-    assert near(found.qini, 2 / 9) and found.qini.effect > 5 * found.qini.se
+    assert near(found.qini, 2 / 9, most_se=0.011) and found.qini.effect > 5 * found.qini.se
 
 
 def test_the_targeting_errors_match_the_spread_of_repeats():

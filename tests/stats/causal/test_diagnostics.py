@@ -7,7 +7,7 @@ from causaldata import cps_mixtape, nsw_mixtape
 from linearmodels.iv import IV2SLS
 
 from liftwise.stats.causal import WeightSummary, balance, dose, overlap, revealing_covariate, sensitivity
-from tests.stats.causal.cohorts import confounded, design, near
+from tests.stats.causal.cohorts import confounded, design, far, near
 
 
 @pytest.mark.parametrize("learner", ["auto", "linear"])
@@ -65,8 +65,8 @@ def test_a_placebo_outcome_reveals_a_hidden_confounder():
     features, arms, _ = confounded(2000)
     earlier = features.x0.to_numpy() + np.random.default_rng(1).normal(size=2000)
     cohort = design(features.assign(earlier=earlier), arms, "linear")
-    assert near(cohort.placebo(earlier, ["earlier"])[0], 0)
-    assert not near(cohort.placebo(earlier, ["earlier", "x0"])[0], 0)
+    assert near(cohort.placebo(earlier, ["earlier"])[0], 0, most_se=0.06)
+    assert far(cohort.placebo(earlier, ["earlier", "x0"])[0], 0)
 
 
 def test_sensitivity_is_cinelli_and_hazletts_for_a_linear_model():

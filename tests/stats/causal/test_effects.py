@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from liftwise.errors import Unestimable
 from liftwise.stats.causal import Sample, normalise
 from liftwise.stats.inference import Look, with_safe_variance
-from tests.stats.causal.cohorts import confounded, covers, design, frame, near
+from tests.stats.causal.cohorts import confounded, covers, design, far, frame, near
 
 
 @pytest.fixture(scope="module")
@@ -81,9 +81,9 @@ def test_the_linear_learner_ignores_the_order_of_rows():
 def test_confounding_is_removed_and_a_permuted_treatment_shows_nothing():
     features, arms, y = confounded(2000)
     before = features.copy()
-    assert not near(design(features[[]], arms).aipw(y).contrast(), 2)
-    assert near(design(features, arms).aipw(y).contrast(), 2)
-    assert near(design(features, np.random.default_rng(1).permutation(arms)).aipw(y).contrast(), 0)
+    assert far(design(features[[]], arms).aipw(y).contrast(), 2)
+    assert near(design(features, arms).aipw(y).contrast(), 2, most_se=0.06)
+    assert near(design(features, np.random.default_rng(1).permutation(arms)).aipw(y).contrast(), 0, most_se=0.075)
     pd.testing.assert_frame_equal(features, before)
 
 
@@ -94,7 +94,10 @@ def test_one_right_model_is_enough(propensity, outcome):
     e = expit(x if propensity else 0.3 * x)
     predictions = np.column_stack([3 * x, 3 * x + 2] if outcome else [x, x])
     found = design(features, arms, known=np.column_stack([1 - e, e])).aipw(y, predictions=predictions)
-    assert near(found.contrast(), 2) == (propensity or outcome)
+    if propensity or outcome:
+        assert near(found.contrast(), 2, most_se=0.017 if outcome else 0.056)
+    else:
+        assert far(found.contrast(), 2)
 
 
 @pytest.mark.parametrize("estimand", ["ate", "att", "overlap"])
@@ -122,7 +125,7 @@ def test_each_arm_has_its_own_effect():
     for learner, known in (("auto", None), ("linear", None), ("linear", logged)):
         cohort = design(frame(x), arms, learner, known=known, labels="abc")
         scores = cohort.aipw(y)
-        assert near(scores.contrast(1), 1) and near(scores.contrast(2), 5)
+        assert near(scores.contrast(1), 1, most_se=0.085) and near(scores.contrast(2), 5, most_se=0.085)
         assert np.diff(scores.by_arm().mean(axis=0))[0] == pytest.approx(scores.contrast(1).effect)
     with pytest.raises(Unestimable, match="estimand: ate"):
         cohort.aipw(y, "att")
@@ -190,7 +193,7 @@ def test_a_unit_with_no_outcome_leaves_every_model_and_segments_still_line_up():
     scores = cohort.aipw(y)
     assert scores.contrast() == design(features[kept], arms[kept], "linear").aipw(y[kept]).contrast()
     assert scores.propensity is cohort.aipw(2 * y).propensity
-    assert near(scores.contrast(1, high), 5) and near(scores.contrast(1, ~high), 2)
+    assert near(scores.contrast(1, high), 5, most_se=0.105) and near(scores.contrast(1, ~high), 2, most_se=0.105)
 
 
 def test_weights_average_one_in_each_arm():

@@ -10,7 +10,7 @@ from scipy import stats
 
 from liftwise.errors import Unestimable
 from liftwise.stats.causal import Sample, compliers, dose, instrumented, regress
-from tests.stats.causal.cohorts import design, frame, near
+from tests.stats.causal.cohorts import design, far, frame, near
 
 CONTROLS = ["exper", "expersq", "black", "south", "smsa", "smsa66", *(f"reg66{i}" for i in range(2, 10))]
 
@@ -28,7 +28,7 @@ def test_residuals_on_residuals_is_right_where_plugging_in_is_not():
     d = np.sin(2 * x[:, 0]) + x[:, 1] ** 2 + rng.normal(size=2000)
     y = 0.5 * d + 2 * np.sin(2 * x[:, 0]) + np.abs(x[:, 1]) + rng.normal(size=2000)
     sample = Sample(frame(x))
-    assert near(dose(sample, y, d).contrast, 0.5)
+    assert near(dose(sample, y, d).contrast, 0.5, most_se=0.025)
     assert np.polyfit(d, y - regress(sample, y).held_out[:, 0], 1)[0] < 0.25
 
 
@@ -73,7 +73,7 @@ def test_instruments_with_a_mean_and_an_outcome_with_an_origin(covariates):
     y = 10 + 2 * d + u + rng.normal(size=1000)
     sample = Sample(pd.DataFrame(rng.normal(size=(1000, covariates))))
     plain, moved = (instrumented(sample, outcome, d, z).contrast for outcome in (y, y + 1e6))
-    assert near(plain, 2) and not near(dose(sample, y, d).contrast, 2)
+    assert near(plain, 2, most_se=0.04) and far(dose(sample, y, d).contrast, 2)
     assert (moved.effect, moved.se) == pytest.approx((plain.effect, plain.se), abs=plain.se / 100)
 
 
@@ -94,7 +94,7 @@ def test_the_effect_on_compliers_in_a_randomised_test():
     taken = 1.0 * arms * keen
     y = 3 * taken + 2 * keen + x + rng.normal(size=2000)
     found = compliers(design(frame(x), arms, known=np.full((2000, 2), 0.5)), y, taken)
-    assert near(found.contrast, 3) and found.first_stage[0] == pytest.approx(0.5, abs=0.05)
+    assert near(found.contrast, 3, most_se=0.13) and found.first_stage[0] == pytest.approx(0.5, abs=0.05)
     [(wide_low, wide_high)], [(low, high)] = found.confidence_set(0.01), found.confidence_set(0.1)
     assert (wide_high - wide_low) / (high - low) == pytest.approx(1.566, abs=0.01)
     perfect = compliers(design(frame(x), arms, "linear"), y, 1.0 * arms)

@@ -52,7 +52,7 @@ def test_features_are_taken_as_they_come(learner):
     pull = (plan == -1) + 1.0 * hidden - (plan == 2) + np.where(hidden, 0, x) / 2
     arms = (rng.random(n) < expit(pull - 0.3)).astype(np.int64)
     found = design(features, arms, learner).aipw(arms + 3 * pull + rng.normal(size=n)).contrast()
-    assert near(found, 1) and found.se < 0.1
+    assert near(found, 1, most_se=0.09)
 
 
 def test_rare_and_heavy_tailed_outcomes_lose_no_precision_to_the_model():
@@ -63,7 +63,7 @@ def test_rare_and_heavy_tailed_outcomes_lose_no_precision_to_the_model():
     bought = (rng.random(3000) < expit(features.x0.to_numpy() - 3.5)).astype(float)
     for y in (bought, bought * rng.lognormal(3, 1.5, 3000), (np.arange(3000) == 5) * 1.0):
         found = cohort.aipw(y).contrast()
-        assert near(found, 0) and found.se < 1.03 * cohort.ipw(y).contrast().se
+        assert near(found, 0, most_se=1.03 * cohort.ipw(y).contrast().se)
 
 
 def test_two_hundred_rows_are_enough_and_the_seed_hardly_matters():
@@ -71,7 +71,7 @@ def test_two_hundred_rows_are_enough_and_the_seed_hardly_matters():
     first = design(features, arms)
     second = type(first)(Sample(features, seed=1), arms, first.labels)
     a, b = first.aipw(y).contrast(), second.aipw(y).contrast()
-    assert near(a, 2) and abs(a.effect - b.effect) < a.se / 3
+    assert near(a, 2, most_se=0.16) and abs(a.effect - b.effect) < a.se / 3
 
 
 def test_a_constant_outcome_has_no_effect():
@@ -84,7 +84,7 @@ def test_a_constant_outcome_has_no_effect():
 def test_the_users_estimators_are_seeded_and_left_unfitted(regressor):
     features, arms, y = confounded(1000)
     first, second = (design(features, arms, (regressor, LogisticRegression())).aipw(y) for _ in range(2))
-    assert first.contrast() == second.contrast() and near(first.contrast(), 2)
+    assert first.contrast() == second.contrast() and near(first.contrast(), 2, most_se=0.1)
     assert not hasattr(regressor, "n_features_in_")
 
 
@@ -105,7 +105,7 @@ def test_more_splits_are_fitted_only_where_one_unit_moves_the_estimate():
     cohort = design(features, arms)
     plain, spiked = cohort.aipw(y), cohort.aipw(y + 40 * (np.arange(4000) == 0))
     assert (len(plain.model.splits), len(np.unique(spiked.model.splits, axis=0))) == (1, 3)
-    assert near(spiked.contrast(), 2)
+    assert near(spiked.contrast(), 2, most_se=0.045)
     assert cate(spiked)[1].predict(features).mean() == pytest.approx(2, abs=0.15)
 
 

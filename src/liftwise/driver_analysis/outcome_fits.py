@@ -1,0 +1,229 @@
+"""Measures what some columns add to the others in predicting the outcome, and tests whether it is more than chance."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from liftwise.driver_analysis.basis import Basis, shapes
+from liftwise.driver_analysis.covariance import OutcomeResidual
+from liftwise.driver_analysis.layout import DriverLayout
+from liftwise.driver_analysis.learner import StepwiseLearner, StepwiseModel
+from liftwise.stats.causal.scores import mean_of
+from liftwise.stats.contrast import Contrast, Floats
+
+DETERMINED = 1e-4
+"""With less than this share of its variance left by the others, a column has nothing of its own to test."""
+NEIGHBOURS = (-2, -1, 1, 2)
+"""The rows that count as like a row: this many strides before and after it, in order of the expected value."""
+
+
+@dataclass(frozen=True)
+class FeatureTest:
+    """The result of testing one feature's columns against all the others."""
+
+    p_value: float
+    own_share: float
+    """The share of the columns' variance that the other columns leave unexplained."""
+    partners: set[int]
+    """The other columns that each explain more of them than is left unexplained."""
+
+
+class OutcomeFits:
+    """The models of one outcome, which the tests of all columns share.
+
+    `standardised` is the outcome less its mean and the series' fixed effects, divided by its standard deviation,
+    `scale`.
+    """
+
+    def __init__(self, layout: DriverLayout) -> None:
+        self.layout, self.basis = layout, Basis.of(layout)
+        self.scale = float(layout.outcome.std())
+        self.standardised = self.basis.within(layout.outcome - layout.outcome.mean()) / self.scale
+        folds = layout.folds
+        self.fold_rows = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
+        fold_atoms = [self.basis.centred[rows[0] : rows[-1] + 1] for rows in self.fold_rows]
+        grams = [atoms.T @ atoms for atoms in fold_atoms]
+        self.learner = StepwiseLearner(self.basis, np.ones(len(folds), bool), np.sum(grams, axis=0), layout.kept)
+        self.model = self.learner.fit(self.standardised)
+        # Each fold gets a model of all other folds and, from the second on, a model of only the folds before it.
+        self.cross_fitted: list[tuple[StepwiseLearner, StepwiseModel]] = []
+        self.of_earlier_folds: list[StepwiseModel] = []
+        for fold, gram in enumerate(grams):
+            learner = replace(self.learner, train=folds != fold, gram=self.learner.gram - gram)
+            self.cross_fitted.append((learner, learner.fit(self.standardised)))
+            if fold > 0:
+                learner = replace(self.learner, train=folds < fold, gram=np.sum(grams[:fold], axis=0), strictness=0.7)
+                self.of_earlier_folds.append(learner.fit(self.standardised))
+
+    def _held_out_predictions(self, without: Collection[int]) -> Floats:
+        """Predicts each row from the other folds, leaving out some columns."""
+        fits = (learner.refit(model, self.standardised, without).fitted for learner, model in self.cross_fitted)
+        joined = np.concatenate([fitted[rows] for fitted, rows in zip(fits, self.fold_rows, strict=True)])
+        return np.asarray(np.clip(joined, self.standardised.min(), self.standardised.max()))
+
+    @cached_property
+    def squared_errors(self) -> Floats:
+        """Each row's squared held-out error, when all columns are used."""
+        return np.asarray((self.standardised - self._held_out_predictions(())) ** 2)
+
+    @property
+    def explained(self) -> float:
+        """The share of the outcome's variance that is predicted, allowing for fixed effects that saw every row."""
+        absorbed = self.basis.panel.absorbed if self.basis.panel else 0
+        return max(1 - float(self.squared_errors.sum()) / (len(self.standardised) - absorbed), 0.0)
+
+    def chi(self, columns: Collection[int]) -> Contrast:
+        """Estimates the share of the outcome's variance that only these columns explain.
+
+        It is the rise in the held-out squared error when they are left out, which equals the difference between the two
+        models' orthogonal scores.
+        """
+        gains = ((self.standardised - self._held_out_predictions(columns)) ** 2 - self.squared_errors).round(6)
+        return mean_of(gains, self.layout.blocks[0] if self.layout.blocks else np.arange(len(gains)))
+
+    def _leading_atoms(self, columns: Collection[int]) -> list[int]:
+        """Returns the atoms that stand for each column: its straight line, or its three commonest levels."""
+        return [atom for column in columns for atom in self.basis.atoms_of([column], 1)[:3]]
+
+    def column_models(self, columns: Collection[int]) -> list[StepwiseModel]:
+        """Fits a model of each of the columns' leading atoms from the other columns."""
+        lines = self.basis.centred[:, self._leading_atoms(columns)].T
+        return [self._learner_for(line).formula(line, columns) for line in lines]
+
+    def _learner_for(self, target: Floats) -> StepwiseLearner:
+        """Returns a learner whose hurdles are higher the more persistent the target is.
+
+        Persistent series often match each other by chance. With the usual hurdle dozens of terms would be taken, and
+        would clear away all that a candidate has to say.
+        """
+        return (
+            replace(self.learner, strictness=self.basis.panel.rows_per_independent(target))
+            if self.basis.panel
+            else self.learner
+        )
+
+    def test(self, columns: Collection[int]) -> FeatureTest:
+        """Tests whether the columns tell anything about the outcome that the other columns do not.
+
+        It combines the generalised covariance measure, on the columns' lines and curves, with the projected one. Both
+        sides of each covariance are first cleared of whatever predicts either from the other columns.
+        """
+        basis, leading, column_models = self.basis, self._leading_atoms(columns), self.column_models(columns)
+        lines = basis.centred[:, leading]
+        unexplained = [np.var(line - model.fitted) for line, model in zip(lines.T, column_models, strict=True)]
+        own_share = float(max(unexplained / (lines.var(axis=0) + 1e-12), default=0))
+        partners: set[int] = set()
+        for model, variance in zip(column_models, unexplained, strict=True):
+            partners |= model.strong_columns(variance)
+        if own_share < DETERMINED:
+            return FeatureTest(1.0, own_share, partners)
+
+        outcome_model, curves = self.learner.refit(self.model, self.standardised, columns), basis.atoms_of(columns, 4)
+        fixed_effects = basis.atoms[:, leading[0]] - lines[:, 0]
+        projection = self._projection(columns, fixed_effects + column_models[0].fitted)
+        learner = self._learner_for(lines[:, 0])
+        models = list(column_models)
+        if projection.any():
+            models.append(learner.formula(projection, columns))
+        controls = []
+        for model in column_models[:3]:
+            if len(model.terms) > 2:
+                controls += shapes(model.fitted, (0.5,))[1:]
+
+        def p_value_given(controls: list[Floats]) -> float:
+            directions = np.column_stack([projection, basis.centred[:, curves]])
+            residual, directions = self.residualise(outcome_model, models, columns, directions, controls)
+            return residual.combined_p_value(directions[:, 0], directions[:, 1:], basis.order[curves] == 0)
+
+        p_value = p_value_given(controls)
+        if (
+            p_value < 0.01
+            and own_share < 0.95
+            and any(model.curved_columns & outcome_model.columns for model in column_models)
+        ):
+            # Two curved fits may miss the same pattern in the other columns, which would look like a finding.
+            shared = outcome_model.columns & set().union(*(model.columns for model in column_models))
+            pairs = [
+                pair for pair in dict.fromkeys(column_models[0].pairs + outcome_model.pairs) if set(pair) <= shared
+            ]
+            p_value = p_value_given(
+                controls + learner.flexible_controls([self.standardised, lines[:, 0]], sorted(shared), pairs[:4])
+            )
+        return FeatureTest(p_value, own_share, partners)
+
+    def _projection(self, columns: Collection[int], expected: Floats) -> Floats:
+        """Returns how far each row's prediction is from what it would be if the columns had the values of similar rows.
+
+        Rows are similar if their `expected` value of the columns is. A fold's model has seen only earlier folds:
+        ordinary cross-fitting would make the folds' products dependent, and their sum far from normal when the columns
+        do nothing.
+        """
+        projection, order = np.zeros(len(expected)), np.argsort(expected, kind="stable")
+        rank = np.argsort(order)
+        for model, rows in zip(self.of_earlier_folds, self.fold_rows[1:], strict=True):
+            if model.columns.intersection(columns):
+                reach = len(order) // 200 + 3 if self.layout.blocks else 1
+                neighbours = (order[np.clip(rank[rows] + reach * step, 0, len(order) - 1)] for step in NEIGHBOURS)
+                typical = np.mean(
+                    [model.with_donor_values(rows, dict.fromkeys(columns, donors)) for donors in neighbours], axis=0
+                )
+                projection[rows] = model.with_donor_values(rows, dict.fromkeys(columns, rows)) - typical
+        return self.basis.within(np.clip(projection / (projection.std() or 1), -8, 8))
+
+    def residualise(
+        self,
+        outcome_model: StepwiseModel,
+        models: list[StepwiseModel],
+        columns: Collection[int],
+        directions: Floats,
+        controls: Sequence[Floats] = (),
+    ) -> tuple[OutcomeResidual, Floats]:
+        """Regresses the outcome's residual and the `directions` on the other columns, and returns what is left.
+
+        The regressors are the `controls`, the terms of all the models and, if rows allow, every shape of the columns
+        that both the outcome's model and another use. Terms that use `columns`, which are under test, stay out.
+        """
+        basis, rows = self.basis, len(directions)
+        all_terms = {term for model in [outcome_model, *models] for term in model.terms}
+        terms = sorted(term for term in all_terms if not basis.touches(term, columns))
+        used = set().union(*(model.columns for model in models))
+        shared = basis.atoms_of({*outcome_model.columns, *self.layout.anchors} & (used - set(columns)))
+        used |= outcome_model.columns
+        singles = np.union1d([term[0] for term in terms if len(term) == 1], basis.atoms_of(used - set(columns), 1))
+        if 10 * len(shared) < rows:
+            singles = np.union1d(singles, shared)
+        extra = np.column_stack([basis.values([term for term in terms if len(term) > 1]), *controls])
+        extra = basis.within(extra / np.maximum(np.sqrt((extra**2).mean(axis=0)), 1e-12))
+
+        # The atoms' products with each other are already known, so the normal equations are put together in blocks.
+        atoms, targets = (
+            basis.centred[:, singles],
+            np.column_stack([self.standardised - outcome_model.fitted, directions]),
+        )
+        mixed = extra.T @ atoms
+        gram = np.block([[self.learner.gram[np.ix_(singles, singles)], mixed.T], [mixed, extra.T @ extra]])
+        gram += 1e-9 * rows * np.eye(len(gram))
+        slopes = np.linalg.solve(gram, np.hstack([targets.T @ atoms, targets.T @ extra]).T)
+        residuals = targets - atoms @ slopes[: len(singles)] - extra @ slopes[len(singles) :]
+
+        df, bias, most_bias = rows - len(gram), np.zeros(rows), 1.0
+        if basis.panel:
+            df -= basis.panel.absorbed
+            lines = basis.centred[:, basis.atoms_of({-1, *used, *columns}, 1)]  # Column -1 is the constant.
+            bias, most_bias = basis.panel.nickell_bias(lines, residuals[:, 0]), basis.panel.most_bias_multiple
+        residual = OutcomeResidual(
+            residuals[:, 0], max(df, 0), self.layout.blocks, self.layout.time_steps, bias, most_bias
+        )
+        return residual, residuals[:, 1:]
+
+    def final_model(self, selected: Collection[int]) -> StepwiseModel:
+        """Fits the model from which effects are read: on all rows, and sure to hold the selected columns."""
+        return replace(self.learner, kept=[*self.layout.kept, *selected], strictness=0.7).fit(self.standardised)
+
+
+def one_sided_p_value(chi: Contrast) -> float:
+    """Returns the p-value of the test that chi is above 0."""
+    return float(ndtr(-chi.effect / chi.se)) if chi.se else 1.0
