@@ -10,7 +10,7 @@ import numpy as np
 from liftwise.driver_analysis.layout import DriverLayout
 from liftwise.driver_analysis.panel import Panel
 from liftwise.stats.contrast import Floats, Ints
-from liftwise.stats.learners.encoding import FeatureCoding
+from liftwise.stats.learners.encoding import ColumnCoding
 from liftwise.stats.linear_algebra import Mask
 
 AtomProduct = tuple[int, ...]
@@ -70,7 +70,7 @@ class Basis:
         knots = KNOTS if len(columns) <= WIDE else KNOTS[:1]
         made = [_Atom(column=-1, order=0, values=np.ones(len(table)))]
         for index, given in enumerate(columns):
-            coding = FeatureCoding.of("", given)
+            coding = ColumnCoding.of("", given)
             is_category.append(bool(coding and coding.levels))
             if coding is None:
                 continue

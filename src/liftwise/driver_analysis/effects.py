@@ -108,8 +108,8 @@ def _debiased_effect(
     errors *= np.sqrt(len(errors) / df)
     variances = [(np.sum((weights * errors) ** 2), df), *residual.block_variances(weights[:, None], errors)]
     half_width = max(
-        stdtrit(df, 1 - error_rate / 2) * np.sqrt(variance.item() + changes.var() / len(changes))
-        for variance, df in variances
+        stdtrit(its_df, 1 - error_rate / 2) * np.sqrt(variance.item() + changes.var() / len(changes))
+        for variance, its_df in variances
     )
     effect, bias = changes.mean() + weights @ residual.values, weights @ residual.nickell_bias
     ends = effect, effect - residual.most_bias_multiple * bias

@@ -8,7 +8,7 @@ import numpy as np
 
 from liftwise.stats.causal.scores import mean_of
 from liftwise.stats.contrast import Contrast, Floats, Ints
-from liftwise.stats.learners.encoding import FeatureCoding
+from liftwise.stats.learners.encoding import ColumnCoding
 from liftwise.stats.learners.sample import Sample
 from liftwise.stats.linear_algebra import Mask
 
@@ -187,7 +187,7 @@ def _conditions_of_cut(sample: Sample, index: int, cuts: Floats, count: int, mis
     return [_Condition(texts[0], low), _Condition(texts[1], ~low)]
 
 
-def _levels_text(column: FeatureCoding, codes: Floats) -> str:
+def _levels_text(column: ColumnCoding, codes: Floats) -> str:
     """Words a set of levels: "plan = pro" or "plan in {free, pro}"."""
     names = sorted(str((column.levels or ())[int(code)]) for code in codes)
     return f"{column.name} = {names[0]}" if len(names) == 1 else f"{column.name} in {{{', '.join(names)}}}"

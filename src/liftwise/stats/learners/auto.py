@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from liftwise.stats.contrast import Floats, Ints
-from liftwise.stats.learners.encoding import Encoding
+from liftwise.stats.learners.encoding import FeatureEncoding
 from liftwise.stats.learners.formula import Formula, fit_formula
 from liftwise.stats.learners.sample import subsample
 from liftwise.stats.learners.target import Target
@@ -42,7 +42,7 @@ class BoostedTrees(NamedTuple):
 class FoldModel:
     """The model of one fold. Its three stages are the formula, the formula plus trees, and standalone trees."""
 
-    encoding: Encoding
+    encoding: FeatureEncoding
     variants: int
     formula: Formula
     on_residual: BoostedTrees | None = None
@@ -71,7 +71,7 @@ class FoldModel:
 
 
 def fit_folds(
-    encoding: Encoding, table: Matrix, target: Target, arms: Ints, splits: Ints, hints: list[list[Term]]
+    encoding: FeatureEncoding, table: Matrix, target: Target, arms: Ints, splits: Ints, hints: list[list[Term]]
 ) -> list[list[FoldModel]]:
     """Fits a model for each fold of each split, on the other folds. `hints` holds extra terms to try in each."""
     variants, fold_count = int(arms.max()), int(splits.max()) + 1
@@ -105,12 +105,18 @@ def _with_arm_indicators(matrix: Matrix, arms: Ints, variants: int) -> Matrix:
 
 def _tree_settings(rows: int, folds: int, binary: bool) -> dict[str, Any]:
     """Returns LightGBM's settings. More rows get larger trees and a faster learning rate."""
+    if rows < 10_000:
+        learning_rate, leaves, leaf_rows = 0.1, 8, 15
+    elif rows < 100_000:
+        learning_rate, leaves, leaf_rows = 0.2, 16, 15
+    else:
+        learning_rate, leaves, leaf_rows = 0.2, 31, 100
     return {
         "objective": "binary" if binary else "l2",
         "metric": "binary_logloss" if binary else "l2",
-        "learning_rate": 0.1 if rows < 10_000 else 0.2,
-        "num_leaves": 8 if rows < 10_000 else 16 if rows < 100_000 else 31,
-        "min_data_in_leaf": 15 if rows < 100_000 else 100,
+        "learning_rate": learning_rate,
+        "num_leaves": leaves,
+        "min_data_in_leaf": leaf_rows,
         "lambda_l2": 5.0,
         "max_bin": 127,
         "min_data_per_group": 20,
@@ -155,9 +161,8 @@ def _add_trees(models: list[FoldModel], table: Matrix, target: Target, arms: Int
         return lightgbm.Booster(settings, train).add_valid(held, "held out")
 
     starts = parallel_map(formula, range(len(models)))
-    trees, gain = _boost_with_early_stopping(
-        [booster(*pair, settings) for pair in zip(fold_rows, starts, strict=True)], len(table), 0.0
-    )
+    boosters = [booster(part, start, settings) for part, start in zip(fold_rows, starts, strict=True)]
+    trees, gain = _boost_with_early_stopping(boosters, len(table), 0.0)
     models = [replace(model, on_residual=grown) for model, grown in zip(models, trees, strict=True)]
     corners = np.mean([sum(map(is_corner, model.formula.hints)) for model in models])
     looks_like_a_tree = gain >= 0.015 or corners >= (2 if target.binary else 4)

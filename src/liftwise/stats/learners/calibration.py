@@ -15,10 +15,8 @@ def blend(candidates: Floats, values: Floats, weights: Floats, arms: Ints) -> tu
     from scipy.optimize import nnls
 
     stacked = np.vstack([candidates.T, values])
-    means = (
-        np.column_stack([np.bincount(arms, weights * inputs) for inputs in stacked])
-        / np.bincount(arms, weights)[:, None]
-    )
+    arm_totals = np.column_stack([np.bincount(arms, weights * row) for row in stacked])
+    means = arm_totals / np.bincount(arms, weights)[:, None]
     for row, mean in zip(stacked, means.T, strict=True):
         row -= mean[arms]
     stacked *= np.sqrt(weights)
@@ -48,9 +46,7 @@ def calibrate(logits: Floats, labels: Floats) -> Floats:
     inputs, observed, count = centred[rows], labels[rows], logits.shape[1]
 
     def curve(parameters: Floats, inputs: Floats) -> tuple[Floats, Floats, float, float]:
-        """Returns the probabilities, the plain logistic curve, and the floor and ceiling that it is squeezed
-        between.
-        """
+        """Returns the probabilities, the plain logistic curve, and the floor and ceiling that bound it."""
         floor, ceiling = base_rate * parameters[0] ** 2, 1 - (1 - base_rate) * parameters[1] ** 2
         logistic = expit(parameters[2] + inputs @ parameters[3:])
         return np.clip(floor + (ceiling - floor) * logistic, 1e-12, 1 - 1e-12), logistic, floor, ceiling
@@ -58,6 +54,7 @@ def calibrate(logits: Floats, labels: Floats) -> Floats:
     def loss(parameters: Floats) -> tuple[float, Floats]:
         """Returns the mean log loss, with a weak pull towards equal slopes, and its gradient."""
         probability, logistic, floor, ceiling = curve(parameters, inputs)
+        # Each `by_` name is the loss's derivative with respect to that quantity.
         by_probability = (probability - observed) / (probability * (1 - probability))
         by_index = by_probability * (ceiling - floor) * logistic * (1 - logistic)
         by_bounds = [
@@ -66,9 +63,8 @@ def calibrate(logits: Floats, labels: Floats) -> Floats:
         ]
         from_equal = parameters[3:] - 1 / count
         value = -np.log(np.where(observed > 0, probability, 1 - probability)).sum() + from_equal @ from_equal / 2
-        return value / len(observed), np.array([*by_bounds, by_index.sum(), *(by_index @ inputs + from_equal)]) / len(
-            observed
-        )
+        gradient = np.array([*by_bounds, by_index.sum(), *(by_index @ inputs + from_equal)])
+        return value / len(observed), gradient / len(observed)
 
     start = np.array([0.1, 0.1, np.log(base_rate / (1 - base_rate)), *np.full(count, 1 / count)])
     bounds = [(1e-3, 0.9), (1e-3, 0.9), (-50, 50), *[(0, 20)] * count]

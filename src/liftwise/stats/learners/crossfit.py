@@ -11,7 +11,7 @@ import pandas as pd
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.learners import auto
 from liftwise.stats.learners.calibration import blend, calibrate
-from liftwise.stats.learners.encoding import Encoding, snap
+from liftwise.stats.learners.encoding import FeatureEncoding, snap
 from liftwise.stats.learners.sample import Sample, fingerprint
 from liftwise.stats.learners.target import Target
 from liftwise.stats.learners.terms import Term
@@ -119,7 +119,8 @@ def _classify_auto(sample: Sample, arms: Ints) -> tuple[Floats, list[list[Term]]
     """Classifies with the default learner: one calibrated model for each arm against the rest."""
     units, arm_count, splits = len(arms), int(arms.max()) + 1, sample.splits(arms)
     columns, chosen = [], []
-    for arm in range(arm_count) if arm_count > 2 else [1]:
+    modelled_arms = range(arm_count) if arm_count > 2 else [1]  # Of two arms, one determines the other.
+    for arm in modelled_arms:
         target = Target((arms == arm).astype(float), np.ones(units), binary=True)
         models = auto.fit_folds(sample.encoding, sample.table, target, np.zeros_like(arms), splits, [])
         logits = _predict_held_out(
@@ -215,7 +216,7 @@ def _predict_held_out(models: Sequence[Sequence[Predictor]], table: Matrix, spli
 
 
 def _average_prediction(
-    encoding: Encoding, exact: bool, models: list[list[Predictor]], features: pd.DataFrame
+    encoding: FeatureEncoding, exact: bool, models: list[list[Predictor]], features: pd.DataFrame
 ) -> Floats:
     """Predicts for new units with every fold's model, and averages the predictions."""
     table, all_models = (

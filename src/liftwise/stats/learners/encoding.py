@@ -22,7 +22,7 @@ def snap(values: Floats, bits: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class FeatureCoding:
+class ColumnCoding:
     """How one feature is read: a number is centred and scaled, a category is coded by frequency."""
 
     name: str
@@ -82,14 +82,14 @@ class ExpandedColumn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encoding:
+class FeatureEncoding:
     """The features that vary, and how to read them from any frame that has them."""
 
-    columns: tuple[FeatureCoding, ...]
+    columns: tuple[ColumnCoding, ...]
 
     @classmethod
     def of(cls, features: pd.DataFrame) -> Self:
-        columns = parallel_map(lambda named: FeatureCoding.of(*named), features.items())
+        columns = parallel_map(lambda named: ColumnCoding.of(*named), features.items())
         return cls(tuple(column for column in columns if column is not None))
 
     def table(self, features: pd.DataFrame, *, exact: bool = False) -> Matrix:

@@ -149,12 +149,8 @@ def _search_terms(inputs: Matrix, target: Target, arms: list[Factor]) -> list[Te
     barred: set[Term] = {()}
     for round_number in range(ROUNDS):
         gradient, weights, _ = target.derivatives(index)
-        # Terms and their parts take turns as parents; through its parts, a term can have a knot moved.
-        family = [*selected, *(term[:at] + term[at + 1 :] for term in selected for at in range(len(term)))]
-        family = [
-            term for term in dict.fromkeys(family) if 0 < sum(factor.column < width for factor in term) < MOST_FACTORS
-        ]
-        family.sort(key=lambda term: searched.get(term, -1))
+        # Parents take turns: those that have waited longest go first.
+        family = sorted(_possible_parents(selected, width), key=lambda term: searched.get(term, -1))
         searched |= dict.fromkeys(family[:PARENTS], round_number)
         tried = screen.propose([(), *forced], gradient, weights, 16)
         if family:
@@ -169,10 +165,21 @@ def _search_terms(inputs: Matrix, target: Target, arms: list[Factor]) -> list[Te
         before, selected = selected, [terms[position] for position in kept]
         settled = round_number > 0 and set(before) >= set(selected) and all(term in searched for term in family)
         if settled or round_number % 3 == 2:
-            selected = screen.sharpen(selected, slopes, *target.derivatives(index)[:2])
+            gradient, weights, _ = target.derivatives(index)
+            selected = screen.sharpen(selected, slopes, gradient, weights)
         if settled:
             break
     return selected
+
+
+def _possible_parents(selected: list[Term], width: int) -> list[Term]:
+    """Lists the terms that may gain a factor: those selected, and each less one factor, which lets a knot move.
+
+    Columns from `width` on mark the arms, and do not count towards a term's factors.
+    """
+    shortened = [term[:at] + term[at + 1 :] for term in selected for at in range(len(term))]
+    parents = dict.fromkeys([*selected, *shortened])
+    return [term for term in parents if 0 < sum(factor.column < width for factor in term) < MOST_FACTORS]
 
 
 @lru_cache(maxsize=20_000)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from liftwise.errors import Unestimable
 from liftwise.stats.contrast import Floats, Ints
-from liftwise.stats.learners.encoding import Encoding
+from liftwise.stats.learners.encoding import FeatureEncoding
 from liftwise.stats.linear_algebra import Mask, Matrix, whitener
 
 SMALL_SAMPLE = 10_000
@@ -47,8 +47,8 @@ class Sample:
         return isinstance(self.learner, str) and self.learner == "linear"
 
     @cached_property
-    def encoding(self) -> Encoding:
-        return Encoding.of(self.features)
+    def encoding(self) -> FeatureEncoding:
+        return FeatureEncoding.of(self.features)
 
     @cached_property
     def table(self) -> Matrix:

@@ -58,7 +58,8 @@ class Screen:
         values = evaluate(parents, self.inputs)
         sums = np.vstack([values * gradient.astype(np.float32), values**2 * weights.astype(np.float32)])
         histograms = (self.bins @ sums.T).reshape(BINS, len(self.knots), 2, len(parents))
-        by_bin = self._gains(*np.ascontiguousarray(histograms.transpose(2, 0, 3, 1)))
+        gradient_histogram, weight_histogram = np.ascontiguousarray(histograms.transpose(2, 0, 3, 1))
+        by_bin = self._gains(gradient_histogram, weight_histogram)
         gains = np.stack([kind_gains.max(axis=0) for kind_gains in by_bin])
         best = np.argsort(-gains, axis=None, kind="stable")[:count]
         proposed: list[Term] = []
@@ -78,32 +79,40 @@ class Screen:
         return [(Factor(int(first)), Factor(int(second))) for first, second in pairs if gains[first, second] > 4]
 
     def sharpen(self, terms: list[Term], slopes: Floats, gradient: Floats, weights: Floats) -> list[Term]:
-        """Move each step to the best cut within a bin of it.
+        """Moves each step in the terms from its bin's edge to the best cut within one bin of it.
 
         The arm's model and the outcome's would otherwise miss the same sliver of units, and that is bias.
         """
-        steps = {factor: (factor.column, factor.knot) for term in terms for factor in term if factor.is_step}
-        moved = {}
-        for column, knot in set(steps.values()):
-            values, grid = self.inputs[:, column], self.knots[column]
-            start, end = grid[grid < knot].max(initial=-np.inf), grid[grid > knot].min()
-            rows = np.flatnonzero((values > start) & (values < end))
-            rows = rows[np.argsort(values[rows], kind="stable")]
-            # `jump` is how much the prediction of each row near the cut changes across it.
-            near, jump = self.inputs[rows], np.zeros(len(rows))
-            for term, slope in zip(terms, slopes, strict=True):
-                for factor in term:
-                    if steps.get(factor) != (column, knot):
-                        continue
+        steps = {(factor.column, factor.knot) for term in terms for factor in term if factor.is_step}
+        cuts = {step: self._best_cut(*step, terms, slopes, gradient, weights) for step in steps}
+
+        def moved(factor: Factor) -> Factor:
+            return factor._replace(knot=cuts[factor.column, factor.knot]) if factor.is_step else factor
+
+        return list(dict.fromkeys(tuple(sorted(map(moved, term))) for term in terms))
+
+    def _best_cut(
+        self, column: int, knot: float, terms: list[Term], slopes: Floats, gradient: Floats, weights: Floats
+    ) -> float:
+        """Returns the value between the neighbouring knots at which one step leaves the smallest loss."""
+        values, grid = self.inputs[:, column], self.knots[column]
+        start, end = grid[grid < knot].max(initial=-np.inf), grid[grid > knot].min()
+        rows = np.flatnonzero((values > start) & (values < end))
+        rows = rows[np.argsort(values[rows], kind="stable")]
+        possible_cuts = np.flatnonzero(np.diff(values[rows]))
+        if len(possible_cuts) == 0:
+            return knot
+        # `jump` is how much the prediction of each row near the cut changes across it.
+        near, jump = self.inputs[rows], np.zeros(len(rows))
+        for term, slope in zip(terms, slopes, strict=True):
+            for factor in term:
+                if factor.is_step and (factor.column, factor.knot) == (column, knot):
                     rest = evaluate([tuple(other for other in term if other != factor)], near)[0]
                     jump += (slope if factor.shape == FactorShape.ABOVE else -slope) * rest
-            # What each row adds to the loss by being below the cut rather than above it.
-            costs = jump * (2 * gradient[rows] + np.where(values[rows] > knot, 1, -1) * weights[rows] * jump)
-            ends = np.flatnonzero(np.diff(values[rows]))
-            if len(ends):
-                moved[column, knot] = float(values[rows[ends[np.cumsum(costs)[ends].argmin()]]])
-        new = {factor: factor._replace(knot=moved[step]) for factor, step in steps.items() if step in moved}
-        return list(dict.fromkeys(times((), *(new.get(factor, factor) for factor in term)) for term in terms))
+        # A row's cost is what it adds to the loss by being below the cut rather than above it.
+        costs = jump * (2 * gradient[rows] + np.where(values[rows] > knot, 1, -1) * weights[rows] * jump)
+        best = possible_cuts[np.cumsum(costs)[possible_cuts].argmin()]
+        return float(values[rows[best]])
 
     def _factors(self, kind: int, column: int, knot: float) -> list[Factor]:
         """Returns the factors to try for a promising line, step or hinge, in both directions where it has two."""

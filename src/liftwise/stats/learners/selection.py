@@ -47,16 +47,8 @@ def select_terms(
     # Each term is judged against the noise where it acts, so that a few outliers cannot buy it a place.
     local_noise = values**2 @ (gradient**2 / total).astype(np.float32) / spreads**2
     costs = prices * np.maximum(local_noise, noise) / total
-    inside = np.zeros(len(table), bool)
-    for term in range(start_count):
-        if table[term, term] > 1e-4:
-            _sweep(table, inside, term)
-    for _ in range(30):
-        move = _best_move(table, costs, inside)
-        if not move:
-            break
-        for term in move:
-            _sweep(table, inside, term)
+    inside = _sweep_stepwise(table, costs, start_count)
+    # Then the term with the least support under the jackknife is dropped, until all have enough.
     flukes: list[int] = []
     while True:
         kept = np.flatnonzero(inside)
@@ -70,6 +62,21 @@ def select_terms(
             return kept, slopes / spreads[kept], target.damped_step(index, proposal), flukes
         flukes.append(int(kept[support.argmin()]))
         _sweep(table, inside, flukes[-1])
+
+
+def _sweep_stepwise(table: Floats, costs: Floats, start_count: int) -> Mask:
+    """Sweeps the starting terms in, makes the best moves until none helps, and marks the terms that end up in."""
+    inside = np.zeros(len(table), bool)
+    for term in range(start_count):
+        if table[term, term] > 1e-4:  # Otherwise it is collinear with the terms before it.
+            _sweep(table, inside, term)
+    for _ in range(30):
+        move = _best_move(table, costs, inside)
+        if not move:
+            break
+        for term in move:
+            _sweep(table, inside, term)
+    return inside
 
 
 def _jackknife_variances(scaled: Matrix, inverse: Floats, weights: Floats, gradient: Floats, noise: float) -> Floats:
