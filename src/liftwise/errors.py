@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 
 class DefinitionError(ValueError):
@@ -29,7 +30,15 @@ class NoUnits(DataError):
 
 
 class Unavailable(DataError):
-    """The warehouse cannot be reached, or ran out of time. No metric is to blame, so nothing else is tried."""
+    """The warehouse gives no answer, as when it runs out of time. No metric is to blame, so nothing else is tried."""
+
+
+class Outage(Unavailable):
+    """The warehouse cannot be reached. The same work may succeed later, so a scheduled report waits for it."""
+
+
+class ConnectionLost(Outage):
+    """The warehouse was reached, and the connection or its snapshot was lost in the middle of the work."""
 
 
 class StoreError(DataError):
@@ -46,6 +55,17 @@ class NeedsQuery(Exception):
 
 class Undelivered(Exception):
     """A digest did not reach one of its recipients. The message says why, and is safe to store and print."""
+
+    def __init__(
+        self, message: str, *, permanent: bool = False, server_wide: bool = False, wait: timedelta | None = None
+    ) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+        """Whether the server would refuse the same message again."""
+        self.server_wide = server_wide
+        """Whether any other message to this server would fail in the same way for now."""
+        self.wait = wait
+        """How long the server asked to be left alone."""
 
 
 class NotStored(UserWarning):

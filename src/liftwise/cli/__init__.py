@@ -1,6 +1,13 @@
 """The command line: a thin shell over the Python API."""
 
-from liftwise.cli import analyse, explore, planning, reporting, runs, start
-from liftwise.cli.shell import app, main
+from liftwise.cli import analyse, explore, planning, reporting, runs, shell, start
+from liftwise.cli.shell import app
+from liftwise.warehouse.engines.signals import stopping_cleanly
 
 __all__ = ["analyse", "app", "explore", "main", "planning", "reporting", "runs", "start"]
+
+
+def main() -> None:
+    """Runs the command line, and cleans up if the process is told to stop."""
+    with stopping_cleanly():
+        shell.main()

@@ -4,14 +4,18 @@ import re
 import socket
 import threading
 from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 import pytest
 import sqlalchemy as sa
 
 from liftwise import DataError
+from liftwise.conclude.result import conclude
+from liftwise.errors import ConnectionLost
+from liftwise.measure.evidence import measure
 from liftwise.warehouse.engines import connection
-from tests.warehouses import SERVERS, SOURCES, Shop, effect, exposures, orders
+from tests.warehouses import SERVERS, SOURCES, Shop, exposures, orders
 
 pytestmark = pytest.mark.servers
 SEEN = exposures([(i, "ab"[i % 2], "2026-01-05") for i in range(8)])
@@ -94,11 +98,62 @@ def test_a_dropped_connection_is_tried_again_a_few_times(tmp_path, engine, monke
     monkeypatch.setattr(connection, "RETRY_WAITS", (0, 0, 0))
     with relay.listener:
         point_at(shop, monkeypatch, port=relay.listener.getsockname()[1])
-        assert effect(project.run("test")).estimate == pytest.approx(1)
+        work = partial(measure, project.plan("test"))
+        evidence, _ = connection.with_restarts(project.connect, work)
+        assert conclude(project.plan("test"), evidence, "run").headlines[0].estimate == pytest.approx(1)
         assert relay.drops == 0
         relay.drops = 1000
-        with pytest.raises(DataError, match="was lost, and 3 more tries failed"):
-            project.run("test")
+        with pytest.raises(ConnectionLost, match="was lost, and 3 more tries failed"):
+            connection.with_restarts(project.connect, work)
+
+
+def lose_the_snapshot_once(shop, monkeypatch):
+    """After the units are counted, the server ends the session and half of arm b is deleted."""
+    run, lost = connection.Warehouse._run_with_retries, []
+
+    def run_after_the_loss(warehouse, sql, purpose, read):
+        if purpose == "Moments" and not lost:
+            lost.append(warehouse.connection.connection.dbapi_connection.info.backend_pid)
+            with shop.admin() as admin:
+                admin.exec_driver_sql(f"select pg_terminate_backend({lost[0]}, 5000)")
+                admin.exec_driver_sql("delete from exposures where user_id in (1, 3)")
+        return run(warehouse, sql, purpose, read)
+
+    monkeypatch.setattr(connection.Warehouse, "_run_with_retries", run_after_the_loss)
+    monkeypatch.setattr(connection, "RETRY_WAITS", (0, 0, 0))
+
+
+def test_after_a_lost_snapshot_the_work_starts_over(postgres, monkeypatch):
+    project = postgres.define()
+    lose_the_snapshot_once(postgres, monkeypatch)
+    evidence, _ = connection.with_restarts(project.connect, partial(measure, project.plan("test")))
+    result = conclude(project.plan("test"), evidence, "run")
+    assert result.units == {"a": 4, "b": 2}
+    assert (result.headlines[0].variant_units, result.headlines[0].estimate) == (2, pytest.approx(3))
+
+
+def test_work_that_cannot_start_over_fails_even_if_it_catches_the_error(postgres, monkeypatch):
+    project = postgres.define()
+    lose_the_snapshot_once(postgres, monkeypatch)
+    with pytest.raises(ConnectionLost, match="so there is no result"), project.connect() as opened:
+        with suppress(DataError):
+            measure(project.plan("test"), opened)
+        with pytest.raises(ConnectionLost):
+            opened.execute("select 1")
+
+
+def test_a_failed_statement_keeps_the_snapshot_and_a_replicas_conflict_loses_it(postgres):
+    count = "select count(*) from orders"
+    conflict = "do $$ begin raise 'conflict with recovery' using errcode = '40001'; end $$"
+    with pytest.raises(ConnectionLost, match="conflict with recovery"), postgres.define().connect() as opened:
+        assert opened.execute(count) == [(8,)]
+        with postgres.admin() as admin:
+            admin.exec_driver_sql("delete from orders")
+        for _ in range(2):
+            with pytest.raises(DataError, match="division by zero"):
+                opened.execute("select 1 / 0")
+            assert opened.execute(count) == [(8,)]
+        opened.execute(conflict)
 
 
 def test_partitions_outside_the_dates_are_not_read(postgres):

@@ -1,7 +1,7 @@
 """One connection to a warehouse, and the record of what was run on it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from math import isfinite
@@ -15,16 +15,31 @@ import sqlalchemy as sa
 
 from liftwise.definitions.models import TIMEOUT
 from liftwise.definitions.values import duration_text
-from liftwise.errors import DataError, QueryError, Unavailable
+from liftwise.errors import ConnectionLost, DataError, Outage, QueryError, Unavailable
 from liftwise.warehouse.engines.dialects import Kind
 from liftwise.warehouse.engines.dialects import Query as Query
 from liftwise.warehouse.engines.duckdb_limits import limited_memory
 from liftwise.warehouse.engines.self_test import check_self_test, self_test_query
+from liftwise.warehouse.engines.signals import stopping_cleanly
 from liftwise.warehouse.engines.urls import DIALECTS, one_line, open_connection, read_url
 
 T = TypeVar("T")
 RETRY_WAITS = (0.5, 2.0, 8.0)
 """The seconds to wait before each retry after a connection has dropped."""
+
+
+class SnapshotLost(ConnectionLost):
+    """The state of the data that earlier statements saw is gone, so the work must start over. See `with_restarts`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"The connection to the warehouse was lost: {self.reason.rstrip('.')}. The data may have changed since "
+            "the first statements read it, so there is no result. Run it again."
+        )
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,8 @@ class Warehouse:
     """An open connection, for use by one thread. Get one from `connect`.
 
     Statements are sent with their values written in, so the SQL on the page is the SQL that ran. On a server no
-    statement depends on an earlier one, so any of them can be sent again on a new connection.
+    statement depends on an earlier one, so any of them can be sent again on a new connection, unless the engine
+    gives each connection a snapshot of its own.
     """
 
     def __init__(self, url: sa.URL, root: Path, timeout: timedelta) -> None:
@@ -54,6 +70,7 @@ class Warehouse:
         self.frames: dict[str, set[str]] = {}
         """For each registered table, the float columns that are known to hold no NaN."""
         self._names_made = 0
+        self._lost: ConnectionLost | None = None
         try:
             self.connection = open_connection(url)
             self.dialect.prepare(self.connection, self._timeout_seconds)
@@ -62,9 +79,7 @@ class Warehouse:
         except Exception as error:  # Each driver has errors of its own, and some pass on their HTTP library's.
             self.close()
             reason = one_line(_driver_error(error), url).rstrip(".")
-            raise Unavailable(
-                f"Cannot connect to the warehouse: {reason}. Check 'warehouse' in liftwise.yaml."
-            ) from None
+            raise Outage(f"Cannot connect to the warehouse: {reason}. Check 'warehouse' in liftwise.yaml.") from None
         self._prepared = True
         # The named style leaves '%' and ':' in users' SQL alone. Only doubles are ever divided.
         self._compiler = type(self.connection.dialect)(paramstyle="named")  # type: ignore[call-arg]
@@ -73,7 +88,7 @@ class Warehouse:
 
     def close(self) -> None:
         """Closes the connection, even one that has already failed."""
-        with suppress(Exception):  # It may be connection_lost already, and nothing was written.
+        with suppress(Exception):  # It may be lost already, and nothing was written.
             self.connection.close()
 
     def sql(self, query: sa.ClauseElement) -> str:
@@ -138,35 +153,44 @@ class Warehouse:
         self.execute(f"CREATE TEMPORARY TABLE {name} AS\n{self.sql(query)}", purpose)
         return sa.table(name, *(sa.column(column.name, column.type) for column in query.selected_columns))
 
+    def raise_if_lost(self) -> None:
+        """Raises the error of a lost connection again, so that a caller that caught it cannot carry on without it."""
+        if self._lost:
+            raise self._lost from None
+
     def _run_with_retries(self, sql: str, purpose: str | None, read: Callable[[], T]) -> T:
-        """Calls `read` under the time limit, and calls it again on a new connection if this one drops."""
+        """Calls `read` under the time limit. If the connection drops and held no snapshot, it tries a new one."""
         if purpose:
             self.statements.append(Statement(purpose, sql))
         waits = list(RETRY_WAITS)
         while True:
+            self.raise_if_lost()
             began = monotonic()
             try:
-                self._reconnect_if_needed()
+                self._recover_if_needed()
                 with self.dialect.limited(self.connection, self._timeout_seconds):
                     return read()
             except Exception as error:
                 self._raise_unless_dropped(error, monotonic() - began, purpose)
-                if not waits:
-                    raise Unavailable(
-                        f"The connection to the warehouse was lost, and {len(RETRY_WAITS)} more tries failed: "
-                        f"{one_line(_driver_error(error), self._url)}"
-                    ) from None
-                self.close()
+                reason = one_line(_driver_error(error), self._url)
+            self.close()
+            if self.dialect.has_snapshot:
+                self._lost = SnapshotLost(reason)
+            elif waits:
                 sleep(waits.pop(0))
+            else:
+                self._lost = _out_of_tries(reason)
 
-    def _reconnect_if_needed(self) -> None:
-        """Sets the session up again after a failure, which in PostgreSQL ends the transaction and its settings."""
-        if not self._prepared:
-            if self.connection.closed:
-                self.connection = open_connection(self._url)
-            self.connection.rollback()
+    def _recover_if_needed(self) -> None:
+        """Makes the session usable after a failure, on a new connection if the old one is closed."""
+        if self._prepared:
+            return
+        if self.connection.closed:
+            self.connection = open_connection(self._url)
             self.dialect.prepare(self.connection, self._timeout_seconds)
-            self._prepared = True
+        else:
+            self.dialect.recover(self.connection, self._timeout_seconds)
+        self._prepared = True
 
     def _raise_unless_dropped(self, error: Exception, seconds: float, purpose: str | None) -> None:
         """Raises the right error for a statement that failed after `seconds`. Returns only if a retry may help."""
@@ -188,6 +212,13 @@ class Warehouse:
             raise QueryError(one_line(cause, self._url)) from None
 
 
+def _out_of_tries(reason: str) -> ConnectionLost:
+    """The error for a connection that dropped and stayed down through every retry."""
+    return ConnectionLost(
+        f"The connection to the warehouse was lost, and {len(RETRY_WAITS)} more tries failed: {reason}"
+    )
+
+
 def _driver_error(error: Exception) -> BaseException:
     """Unwraps the driver's own exception from SQLAlchemy's."""
     return getattr(error, "orig", None) or error
@@ -202,7 +233,7 @@ def connect(
     Relative paths start at `root`. `tables` are Arrow tables that DuckDB can then read by name.
     """
     address = read_url(url or "duckdb:///:memory:", root)
-    with closing(Warehouse(address, root, timeout)) as warehouse, warehouse.scratch:
+    with stopping_cleanly(), closing(Warehouse(address, root, timeout)) as warehouse, warehouse.scratch:
         if not warehouse.dialect.proven:
             query, expected = self_test_query(warehouse.dialect)
             check_self_test(address.get_backend_name(), lambda: warehouse.rows(query, "Check a known answer"), expected)
@@ -212,3 +243,27 @@ def connect(
         for name, table in (tables or {}).items():
             warehouse.register(name, table)
         yield warehouse
+        warehouse.raise_if_lost()
+
+
+def with_restarts(open_warehouse: Callable[[], AbstractContextManager[Warehouse]], work: Callable[[Warehouse], T]) -> T:
+    """Calls `work` on an open warehouse, and from the start on a new connection if the snapshot is lost.
+
+    So everything that `work` returns comes from one state of the data.
+    Example: `evidence, models = with_restarts(session.connect, partial(measure, plan))`
+    """
+    try:
+        with open_warehouse() as warehouse:
+            return work(warehouse)
+    except SnapshotLost as lost:
+        reason = lost.reason
+    for wait in RETRY_WAITS:
+        sleep(wait)
+        try:
+            with open_warehouse() as warehouse:
+                return work(warehouse)
+        except SnapshotLost as lost:
+            reason = lost.reason
+        except Outage as outage:  # A server that is restarting refuses connections for a while.
+            reason = str(outage)
+    raise _out_of_tries(reason)

@@ -48,6 +48,8 @@ class Dialect:
     """Whether it runs in this process: it reads files, and may keep temporary tables."""
     distributed = True
     """Whether a window over one large partition would leave all but one of its machines idle."""
+    has_snapshot = False
+    """Whether a connection's statements all see one state of the data, which a new connection would not see."""
     time_parser = "to_timestamp"
     """The SQL function that parses text by a format."""
     time_codes: ClassVar[Mapping[str, str]] = {}
@@ -60,8 +62,13 @@ class Dialect:
         return {}
 
     def prepare(self, connection: sa.Connection, seconds: int) -> None:
-        """Sets the session to UTC and gives it a time limit. It is called on connecting and after each rollback."""
+        """Sets the session to UTC and gives it a time limit. It is called on each new connection."""
         raise NotImplementedError
+
+    def recover(self, connection: sa.Connection, seconds: int) -> None:
+        """Makes a server's session usable again after a statement has failed."""
+        connection.rollback()
+        self.prepare(connection, seconds)
 
     @contextmanager
     def limited(self, connection: sa.Connection, seconds: int) -> Iterator[None]:
@@ -221,7 +228,11 @@ class PostgreSQL(Dialect):
     proven = True
     distributed = False
     time_codes = time_codes("YYYY YY MM DD HH24 HH12 MI SS US AM Mon Month TZHTZM")
+    has_snapshot = True
     planning = ("jit = off", "enable_nestloop = off")
+    _LOST_CONNECTION = ("OperationalError", "AdminShutdown", "CrashShutdown", "IdleInTransactionSessionTimeout")
+    _LOST_SNAPSHOT = ("SerializationFailure", "DeadlockDetected", "SnapshotTooOld")
+    """A replica cancels a long snapshot with one of the first two, as a "conflict with recovery"."""
 
     def connect_args(self, url: sa.URL) -> dict[str, Any]:
         defaults = {"connect_timeout": 15, "application_name": "liftwise", "client_encoding": "utf8"}
@@ -238,14 +249,19 @@ class PostgreSQL(Dialect):
         connection.exec_driver_sql(
             "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
             + "".join(f"; SET LOCAL {setting}" for setting in settings)
+            + "; SAVEPOINT liftwise"
         )
+
+    def recover(self, connection: sa.Connection, seconds: int) -> None:
+        """Undoes the failed statement alone, so that the next ones still see the same snapshot."""
+        connection.exec_driver_sql("ROLLBACK TO SAVEPOINT liftwise")
 
     def cancel(self, driver: Any, cursor: Any) -> None:
         driver.cancel_safe()
 
     def dropped(self, error: BaseException) -> bool:
         """Recognises a lost connection by the error's class, because SQLAlchemy does not see the errors of COPY."""
-        return type(error).__name__ in ("OperationalError", "AdminShutdown", "IdleInTransactionSessionTimeout")
+        return type(error).__name__ in (*self._LOST_CONNECTION, *self._LOST_SNAPSHOT)
 
     def arrow(self, connection: sa.Connection, sql: str) -> pa.Table:
         """Fetches with COPY where the column types allow it, which is several times faster than fetching rows."""

@@ -18,6 +18,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from liftwise.errors import QueryError
+from liftwise.warehouse.engines.signals import remove_if_stopped
 
 BYTES_PER_THREAD = 3_500_000_000
 
@@ -71,6 +72,8 @@ def _apply_limits(url: sa.URL, run: RunSql) -> dict[str, str]:
     changes, original = {}, {}
     if "temp_directory" not in url.query:
         changes["temp_directory"] = f"{folder}.{token_hex(4)}"
+        # DuckDB deletes it on closing, but an interrupted statement or a notebook may keep the database open.
+        remove_if_stopped(Path(changes["temp_directory"]).absolute())
     user_set_limit = "memory_limit" in url.query or "max_memory" in url.query
     if not user_set_limit and allowed_bytes > BYTES_PER_THREAD * threads:
         changes["memory_limit"] = f"{BYTES_PER_THREAD * threads}B"

@@ -9,7 +9,7 @@ from urllib.parse import quote, quote_plus
 
 import sqlalchemy as sa
 
-from liftwise.errors import DataError
+from liftwise.errors import DataError, Outage
 from liftwise.warehouse.engines.dialects import Dialect, DuckDB, PostgreSQL, Trino
 from liftwise.warehouse.engines.hosted import BigQuery, Databricks, Snowflake
 
@@ -44,7 +44,8 @@ def read_url(address: str, root: Path) -> sa.URL:
         return url.set(database=":memory:")
     path = root / Path(str(url.database)).expanduser()
     if not path.is_file():
-        raise DataError(f"The warehouse {path} does not exist. Correct 'warehouse' in liftwise.yaml.")
+        # A job that rebuilds the file may have deleted it for the moment.
+        raise Outage(f"The warehouse {path} does not exist. Correct 'warehouse' in liftwise.yaml.")
     return url.set(database=str(path))
 
 
