@@ -26,8 +26,9 @@ def demo(folder: NewFolder = None, root: ProjectRoot = Path()) -> None:
 
     target = root / folder if folder else demo_folder(root)
     show_progress("Simulating the shop")
-    write_demo(target)
+    kept = write_demo(target).kept
     say(f"The demo shop is in {target.resolve()}. Its data is simulated; each page states the true effect.")
+    _announce_kept(kept)
     session, now = open_session(target), datetime.now(UTC).isoformat(timespec="seconds")
     failures = run_all(session, [], [], {"as_of": now}, as_json=False)
     report_all(session, None, now, failures, reuse=True)
@@ -42,10 +43,18 @@ def demo(folder: NewFolder = None, root: ProjectRoot = Path()) -> None:
 def init(folder: NewFolder = None, root: ProjectRoot = Path()) -> None:
     """Start an empty project, with schemas for editors.
 
-    No definition is overwritten.
+    No file of yours is replaced or shadowed.
     """
     from liftwise.definitions.scaffold import write_project
 
-    for path in write_project(root / (folder or "")):
+    starter = write_project(root / (folder or ""))
+    for path in starter.written:
         say(f"Wrote {path}")
+    _announce_kept(starter.kept)
     say("Next: copy experiments/example.yaml.sample to experiments/NAME.yaml, fill it in, and run 'liftwise run'.")
+
+
+def _announce_kept(paths: list[Path]) -> None:
+    """Names the files that were left alone because they may hold the user's work."""
+    for path in paths:
+        say(f"Kept {path}, which may hold your own work. To get liftwise's, move it away and run this again.")

@@ -1,11 +1,13 @@
 """Writes the starter files of a new project, for `liftwise init`."""
 
 import json
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from liftwise.definitions.models import Experiment, Settings, Shared
 from liftwise.definitions.reports import Report
+from liftwise.definitions.starter_files import Starter
 
 _FILES = {
     "liftwise.yaml": """\
@@ -51,7 +53,6 @@ cron: 0 9 * * MON
 #     sender: liftwise@example.com
 #     smtp: ${SMTP_URL}  # smtp://user:password@host
 """,
-    ".gitignore": ".liftwise/\nreports/site/\n",
 }
 
 
@@ -70,11 +71,29 @@ def schemas() -> dict[str, dict[str, Any]]:
     }
 
 
-def write_project(root: Path) -> list[Path]:
-    """Writes the starter files that are missing, and always the schemas. Returns the paths that it wrote."""
-    files = {name: text for name, text in _FILES.items() if not (root / name).exists()}
-    files |= {f"schemas/{name}.json": json.dumps(schema, indent=1) + "\n" for name, schema in schemas().items()}
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text, encoding="utf-8")
-    return [root / name for name in files]
+def write_project(root: Path) -> Starter:
+    """Writes the starter files whose names are free, and refreshes the schemas that it wrote before."""
+    starter = Starter(root)
+    starter.add(_FILES)
+    starter.ignore_in_git()
+    for kind, schema in schemas().items():
+        name = f"schemas/{kind}.json"
+        if starter.is_taken(name) and not _is_our_schema(root / name):
+            starter.kept.append(root / name)
+        else:
+            starter.write(name, json.dumps({"$comment": _signature(schema)} | schema, indent=1) + "\n")
+    return starter
+
+
+def _signature(schema: dict[str, Any]) -> str:
+    """A comment with a checksum of the schema, by which a later `init` knows the file as its own and unedited."""
+    return f"Written by liftwise init ({sha256(json.dumps(schema, sort_keys=True).encode()).hexdigest()[:16]})."
+
+
+def _is_our_schema(path: Path) -> bool:
+    """Whether a file is a schema as `init` wrote it."""
+    try:
+        schema = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(schema, dict) and schema.pop("$comment", None) == _signature(schema)

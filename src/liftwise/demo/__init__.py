@@ -1,17 +1,21 @@
 """The demo shop: its definitions, and its simulated warehouse."""
 
-import shutil
+from hashlib import file_digest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
 
 from liftwise.definitions.catalog import yaml_files
+from liftwise.definitions.starter_files import Starter
 from liftwise.demo.questions import simulate_questions
 from liftwise.demo.simulation import simulate
 from liftwise.errors import DefinitionError
 
 _SETTINGS_FIRST_LINE = "# The demo shop"
+_WAREHOUSE = "warehouse/shop.duckdb"
+_CHECKSUM = f"{_WAREHOUSE}.sha256"
 
 
 def _definitions_folder() -> Path:
@@ -32,21 +36,56 @@ def demo_folder(here: Path) -> Path:
     return here if is_empty or _is_demo(here) else here / "liftwise-demo"
 
 
-def write_demo(folder: Path) -> None:
-    """Copies the demo's YAML into a folder, keeping any that is already there, and simulates its warehouse."""
-    existing = [*folder.glob("liftwise.y*ml"), *yaml_files(folder / "experiments"), *folder.glob("warehouse/*")]
+def write_demo(folder: Path) -> Starter:
+    """Copies the demo's YAML into a folder, and simulates its warehouse. What the user has made or changed stays."""
+    existing = [*folder.glob("liftwise.y*ml"), *yaml_files(folder / "experiments")]
+    existing += [*folder.glob("warehouse/*"), *folder.glob("reports/site/*")]
     if existing and not _is_demo(folder):
-        raise DefinitionError(f"{folder} already holds a project. Give the demo a folder of its existing.")
-    origin = _definitions_folder()
-    shared = [path for part in ("experiments", "warehouse", "reports") for path in yaml_files(origin / part)]
-    for path in [origin / "liftwise.yaml", *shared]:
-        if not (copy := folder / path.relative_to(origin)).exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
-    partial = folder / "warehouse" / "shop.duckdb.partial"
-    partial.unlink(missing_ok=True)
-    with duckdb.connect(partial) as database:
-        database.execute("SET enable_progress_bar = false")
-        for name, columns in (simulate().tables | simulate_questions()).items():
-            database.from_arrow(pa.table(columns)).create(name)
-    partial.replace(partial.with_suffix(""))
+        raise DefinitionError(
+            f"{folder} already holds {existing[0].relative_to(folder)}. Give the demo its own folder."
+        )
+    starter = Starter(folder)
+    starter.add(_definitions_for(folder))
+    starter.ignore_in_git()
+    if starter.is_taken(_WAREHOUSE) and not _is_as_simulated(folder):
+        starter.kept.append(folder / _WAREHOUSE)
+    else:
+        _simulate_warehouse(folder / _WAREHOUSE)
+        starter.write(_CHECKSUM, _checksum(folder / _WAREHOUSE))
+    return starter
+
+
+def _definitions_for(folder: Path) -> dict[str, str]:
+    """The text of each of the demo's YAML files, by its path from the project's root."""
+    origin, parts = _definitions_folder(), ["experiments", "reports"]
+    # A user's own file in warehouse/ may define the same names as ours, and then neither could be read.
+    if all((origin / path.relative_to(folder)).exists() for path in yaml_files(folder / "warehouse")):
+        parts.append("warehouse")
+    paths = [origin / "liftwise.yaml", *(path for part in parts for path in yaml_files(origin / part))]
+    return {path.relative_to(origin).as_posix(): path.read_text(encoding="utf-8") for path in paths}
+
+
+def _checksum(path: Path) -> str:
+    """The SHA-256 of a file."""
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+def _is_as_simulated(folder: Path) -> bool:
+    """Whether the warehouse is byte for byte what the demo wrote, with no changes waiting in DuckDB's log."""
+    warehouse, recorded = folder / _WAREHOUSE, folder / _CHECKSUM
+    if warehouse.is_symlink() or not recorded.is_file() or (folder / f"{_WAREHOUSE}.wal").exists():
+        return False
+    return recorded.read_bytes() == _checksum(warehouse).encode()
+
+
+def _simulate_warehouse(path: Path) -> None:
+    """Builds the shop's database beside `path`, and moves it there once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".tmp.", dir=path.parent) as scratch:
+        partial = Path(scratch) / path.name
+        with duckdb.connect(partial) as database:
+            database.execute("SET enable_progress_bar = false")
+            for name, columns in (simulate().tables | simulate_questions()).items():
+                database.from_arrow(pa.table(columns)).create(name)
+        partial.replace(path)
