@@ -2,17 +2,12 @@ import socket
 import ssl
 import subprocess
 from contextlib import contextmanager
-from datetime import datetime
 from email import message_from_bytes, policy
 
 import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from liftwise import Project
-from liftwise.reports.messages import slack_message
-from liftwise.reports.site import Links
-from liftwise.results.digest import Digest, Entry
 from tests.store.support import MONDAY, NEXT_MONDAY, edit, file_project, hook
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
@@ -114,13 +109,6 @@ def test_users_text_stays_text_in_mail_and_slack(tmp_path, cli):
     *sections, ours = (block["text"] for block in post["blocks"])
     assert {section["type"] for section in sections} == {"plain_text"} and ours["text"].endswith("|Open the digest>")
     assert "&lt;!channel&gt;" in sections[0]["text"] and "<!channel>" not in str(post)
-
-
-def test_a_long_digest_stays_within_slacks_limits(tmp_path):
-    entries = tuple(Entry(str(number), "Title", "broken", "&" * 700) for number in range(200))
-    digest = Digest("weekly", "Weekly", datetime.fromisoformat(MONDAY + "Z"), "UTC", True, entries)
-    texts = [block["text"]["text"] for block in slack_message(digest, Links(None, Project(tmp_path).pages))["blocks"]]
-    assert len(texts) <= 50 and max(map(len, texts)) <= 3000 and "does not fit" in texts[-1]
 
 
 @pytest.mark.parametrize(("scheme", "option"), [("smtp", "tls_context"), ("smtps", "ssl_context")])

@@ -48,7 +48,7 @@ def report_all(
             _announce_digest(digest, page, failures)
             say(f"Wrote {session.site / 'index.html'}")
             if send:
-                _announce_deliveries(name, send_now(session, digest), "", failures)
+                _announce_deliveries(name, send_now(session, digest), failures)
 
 
 @command
@@ -57,7 +57,7 @@ def schedule(
     now: Annotated[str | None, typer.Option("--now", metavar="WHEN", help="Pretend that it is this time.")] = None,
     root: ProjectRoot = Path(),
 ) -> None:
-    """Build and deliver the reports that are due, retry_note exit.
+    """Build and deliver the reports that are due, then exit.
 
     Call it often, from cron, Airflow or CI.
     """
@@ -73,11 +73,15 @@ def schedule(
                 _announce_digest(turn.digest, turn.page, failures)
             elif turn.slot is None:
                 show(f"{name}: not scheduled, since it has no 'cron'.")
+            elif turn.outage:
+                failures.note(f"{name}: {turn.outage}")
             elif turn.busy:
                 show(f"{name}: another scheduler is at work on it.")
             else:
                 show(f"{name}: nothing is due. The slot of {instant(turn.slot)} is built.")
-            _announce_deliveries(name, turn.deliveries, " It is tried again at the next call.", failures)
+            _announce_deliveries(name, turn.deliveries, failures)
+            for target, reason in turn.postponed:
+                say(f"{name}: still not delivered to {target}. {reason}")
     failures.exit()
 
 
@@ -101,12 +105,10 @@ def _announce_digest(digest: "Digest", page: Path, failures: Failures) -> None:
     say(f"Wrote {page}")
 
 
-def _announce_deliveries(
-    name: str, deliveries: list[tuple[str, str | None]], retry_note: str, failures: Failures
-) -> None:
-    """Prints the outcome of each (target, error) pair. `retry_note` follows each error."""
+def _announce_deliveries(name: str, deliveries: list[tuple[str, str | None]], failures: Failures) -> None:
+    """Prints the outcome of each (target, error) pair."""
     for target, error in deliveries:
         if error:
-            failures.note(f"{name}: not delivered to {target}. {error}{retry_note}")
+            failures.note(f"{name}: not delivered to {target}. {error}")
         else:
             show(f"{name}: delivered to {target}.")

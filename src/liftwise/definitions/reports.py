@@ -14,7 +14,7 @@ from liftwise.definitions.documents import overlay, read_document
 from liftwise.definitions.models import Keys
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.validation import validate
-from liftwise.definitions.values import Label, Names, Zone
+from liftwise.definitions.values import Duration, Label, Names, Zone
 from liftwise.errors import DefinitionError, WrongKey
 
 _ADDRESS = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[A-Za-z0-9.-]+", re.ASCII)
@@ -93,6 +93,8 @@ class Report(Keys):
     """When `schedule` builds it: minute, hour, day, month and weekday. Without it, only `report` does."""
     timezone: Zone = "UTC"
     """Of `cron`. The default is the project's."""
+    grace: Duration = timedelta(hours=6)
+    """How long after its slot a digest may wait for the warehouse before its recipients are told that it is late."""
     site_url: Annotated[str, AfterValidator(_as_site)] | None = None
     """Where `reports/site` is served, so that mail and messages can link to it."""
     deliver: Deliver = Field(default_factory=Deliver)

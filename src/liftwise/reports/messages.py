@@ -1,20 +1,23 @@
 """A digest as mail, as a Slack message and as a webhook's JSON."""
 
-from dataclasses import asdict
+import json
+from dataclasses import asdict, replace
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
 from hashlib import sha256
 from html import escape
+from textwrap import shorten
 from typing import Any
 
 from liftwise.reports.pages import render
-from liftwise.reports.site import Links
-from liftwise.results.digest import Digest
+from liftwise.reports.site import Links, digest_page
+from liftwise.results.digest import Digest, Entry
 from liftwise.results.result import JSON_FORMAT
 
-SLACK_BLOCKS, SLACK_SECTION = 50, 3000
-"""Slack refuses a message with more blocks, or a section with more characters."""
+SLACK_MESSAGE, SLACK_SECTION = 12_000, 3000
+"""The most characters in a whole message, as JSON, and in one section. Slack may refuse a message past 13,000."""
+_BRIEF_LENGTH = 200
 
 
 def digest_id(digest: Digest) -> str:
@@ -45,26 +48,54 @@ def mail_message(digest: Digest, links: Links, sender: str, to: tuple[str, ...])
     return message
 
 
-def _slack_sections(text: str) -> list[str]:
-    """Packs whole paragraphs into sections that Slack accepts. A paragraph too long for one section is cut short."""
+def slack_message(digest: Digest, links: Links) -> dict[str, Any]:
+    """Makes the digest's Slack message, in plain-text blocks so that a title cannot format it or mention a channel.
+
+    A digest that is too long has each entry cut to its heading. If that is not enough, the least urgent are left out.
+    """
+    whole = _slack_blocks(digest, _paragraphs(digest, links), links)
+    if _fits_slack(whole):
+        return whole
+    paragraphs = _paragraphs(replace(digest, entries=tuple(map(_in_brief, digest.entries))), links)
+    place = "the digest" if links.digest(digest) else f"reports/site/{digest_page(digest)}"
+    ending = f"The rest does not fit here. See {escape(place, quote=False)}."
+    kept: list[str] = []
+    for paragraph in paragraphs:
+        if not _fits_slack(_slack_blocks(digest, [*kept, paragraph, ending], links)):
+            break
+        kept.append(paragraph)
+    if len(kept) < len(paragraphs) and kept and kept[-1].isupper():  # It is a group's heading, with nothing under it.
+        kept.pop()
+    return _slack_blocks(digest, [*kept, ending], links)
+
+
+def _in_brief(entry: Entry) -> Entry:
+    """The entry with only the start of its text."""
+    return replace(entry, text=shorten(entry.text, _BRIEF_LENGTH, placeholder=" …"), details=())
+
+
+def _paragraphs(digest: Digest, links: Links) -> list[str]:
+    """The digest's text, escaped for Slack and split at blank lines. Each entry is one paragraph."""
+    return escape(_render("digest.txt", digest, links), quote=False).strip().split("\n\n")
+
+
+def _fits_slack(message: dict[str, Any]) -> bool:
+    """Whether a message, as it is sent, is within Slack's limit."""
+    return len(json.dumps(message)) <= SLACK_MESSAGE
+
+
+def _slack_blocks(digest: Digest, paragraphs: list[str], links: Links) -> dict[str, Any]:
+    """Packs whole paragraphs into the sections of a message. A paragraph too long for one section is cut short."""
     sections = [""]
-    for paragraph in text.strip().split("\n\n"):
+    for paragraph in paragraphs:
         if len(sections[-1]) + len(paragraph) + 2 > SLACK_SECTION:
             sections.append("")
         sections[-1] = f"{sections[-1]}\n\n{paragraph}".strip()[:SLACK_SECTION]
-    return [section for section in sections if section]
-
-
-def slack_message(digest: Digest, links: Links) -> dict[str, Any]:
-    """Makes the digest's Slack message, in plain-text blocks so that a title cannot format it or mention a channel."""
-    sections = _slack_sections(escape(_render("digest.txt", digest, links), quote=False))
-    if len(sections) >= SLACK_BLOCKS:
-        sections[SLACK_BLOCKS - 2 :] = ["The rest does not fit here. See the site."]
-    texts: list[dict[str, Any]] = [{"type": "plain_text", "text": section, "emoji": False} for section in sections]
+    texts: list[dict[str, Any]] = [{"type": "plain_text", "text": text, "emoji": False} for text in sections if text]
     if page := links.digest(digest):
         texts.append({"type": "mrkdwn", "text": f"<{escape(page, quote=False)}|Open the digest>"})
     return {
-        "text": escape(_one_line(digest.subject), quote=False),
+        "text": escape(_one_line(digest.subject)[:500], quote=False),
         "mrkdwn": False,
         "blocks": [{"type": "section", "text": text} for text in texts],
     }
@@ -79,6 +110,7 @@ def webhook_message(digest: Digest, links: Links) -> dict[str, Any]:
         "title": digest.title,
         "as_of": digest.as_of.isoformat().replace("+00:00", "Z"),
         "summary": digest.summary,
+        "outage": digest.outage,
         "url": links.digest(digest),
         "text": _render("digest.txt", digest, links),
         "experiments": [asdict(entry) | {"url": links.run(entry.run)} for entry in entries],

@@ -45,6 +45,17 @@ class Edition:
 
 
 @dataclass(frozen=True)
+class DeliveryFailure:
+    """Why the latest attempt to deliver a digest to one target failed, and when another is worth making."""
+
+    message: str
+    retry_at: datetime | None = None
+    """The server asked for no request before this time."""
+    refused_settings: str | None = None
+    """For a permanent refusal, the fingerprint of the target's settings. Only other settings are worth a retry."""
+
+
+@dataclass(frozen=True)
 class Digest:
     """One report at one moment, with an entry for each experiment that it covers."""
 
@@ -54,6 +65,8 @@ class Digest:
     timezone: str
     scheduled: bool
     entries: tuple[Entry, ...]
+    outage: str | None = None
+    """Why the warehouse could not be reached. If set, this is only a notice that the real digest is late."""
 
     @property
     def groups(self) -> dict[str, list[Entry]]:
@@ -69,9 +82,18 @@ class Digest:
     @property
     def summary(self) -> str:
         """Counts the groups that need action, as in "1 broken, 2 ready to decide"; if none does, all groups."""
+        if self.outage:
+            return "delayed, because the warehouse cannot be reached"
         counts = {group: f"{len(entries)} {GROUPS[group].lower()}" for group, entries in self.groups.items()}
         urgent = [counts[group] for group in _URGENT if group in counts]
         return ", ".join(urgent or counts.values()) or "no experiments"
+
+    @property
+    def notice(self) -> str | None:
+        """What readers are told in place of the entries during an outage."""
+        if not self.outage:
+            return None
+        return f"This digest could not be built on time. A digest follows once the warehouse is back. {self.outage}"
 
     @property
     def subject(self) -> str:

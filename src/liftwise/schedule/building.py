@@ -15,7 +15,7 @@ from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.documents import Document, read_document
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.reports import Report, read_report
-from liftwise.errors import DefinitionError, NoUnits, StoreError, explained
+from liftwise.errors import ConnectionLost, DefinitionError, NoUnits, Outage, StoreError, explained
 from liftwise.results.digest import Digest, Entry
 from liftwise.results.history import Run
 from liftwise.results.result import Result
@@ -48,11 +48,14 @@ class ReportBuild:
     as_of: datetime
     scheduled: bool
     reuse: bool
+    is_late: bool = False
+    """Whether the report has waited for the warehouse for longer than its `grace`."""
 
     def finish(self, owed: list[str]) -> tuple[Digest, Path]:
         """Analyses the experiments, writes the pages, and stores the digest as `owed` to those delivery targets.
 
-        The digest is stored last, because that marks the slot as built.
+        The digest is stored last, because that marks the slot as built. A scheduled build raises Outage if the
+        warehouse cannot be reached, and keeps the runs that it has stored for the next try.
         """
         database, site = self.session.database, self.session.pages
         _ = self._previous_digest  # A store that cannot be used stops the report before any query.
@@ -76,12 +79,15 @@ class ReportBuild:
                 is_previous = edition.scheduled and edition.as_of < self.as_of
             else:
                 is_previous = edition.as_of <= self.as_of - WEEK + DAY
-            if is_previous:
-                return digests.load(edition)
+            if is_previous and not (digest := digests.load(edition)).outage:
+                return digest
         return None
 
     def _entry(self, name: str) -> Entry | None:
-        """An experiment's entry, or None if the report does not cover it. Only a failure of the store is raised."""
+        """An experiment's entry, or None if the report does not cover it.
+
+        Only a failure of the store is raised, and for a scheduled slot an outage.
+        """
         plan = None
         try:
             plan = self.session.plan(name, self.as_of)
@@ -89,6 +95,8 @@ class ReportBuild:
         except StoreError:
             raise
         except Exception as error:
+            if self.scheduled and isinstance(error, Outage) and not self._is_own_fault(error):
+                raise
             keys = plan.definition() if plan else self._unvalidated_keys(name)
             if keys is None:
                 return broken_entry(name, explained(error))
@@ -97,6 +105,17 @@ class ReportBuild:
             title = str(keys["title"]) if keys.get("title") else None
             owner = str(keys["owner"]) if keys.get("owner") else None
             return broken_entry(name, explained(error), title, owner)
+
+    def _is_own_fault(self, outage: Outage) -> bool:
+        """Whether an experiment loses its connection though the warehouse answers, and has had its `grace`.
+
+        A statement that always exhausts the server must not keep the other experiments' digest back for ever.
+        """
+        if not (self.is_late and isinstance(outage, ConnectionLost)):
+            return False
+        with suppress(Outage), self.session.connect() as warehouse:
+            return bool(warehouse.execute("SELECT 1"))
+        return False
 
     def _unvalidated_keys(self, name: str) -> Document | None:
         """The keys of an experiment that is not valid; None if its file cannot even be read."""
@@ -143,7 +162,12 @@ class ReportBuild:
 
     def _run_and_store(self, plan: Plan) -> Result:
         """Analyses the plan. If the run cannot be stored, its page is still written and the report stops."""
-        readout = self.session.execute(plan)
+        try:
+            readout = self.session.execute(plan)
+        except ConnectionLost:
+            if not self.is_late:
+                raise
+            readout = self.session.execute(plan)  # One drop is not enough to call the experiment broken.
         if readout.store_error:
             with suppress(OSError):  # A full disk must stop the slot, not pass for a broken experiment.
                 self.session.publish(readout)

@@ -4,39 +4,98 @@ import json
 import smtplib
 import ssl
 from base64 import b64encode
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 from hashlib import sha256
-from http.client import HTTPException
+from time import sleep
 from typing import Any
-from urllib.error import HTTPError, URLError
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from liftwise.definitions.documents import expand_environment
 from liftwise.definitions.reports import Deliver, Email
-from liftwise.errors import Undelivered
+from liftwise.errors import DefinitionError, Undelivered
 from liftwise.reports.messages import digest_id, mail_message, slack_message, webhook_message
 from liftwise.reports.site import Links
 from liftwise.results.digest import Digest
+from liftwise.schedule.refusals import as_undelivered
 
+SHORT_WAIT = timedelta(seconds=10)
+"""A server that asks for a wait no longer than this is waited for, and tried once more in the same call."""
 TIMEOUT = 30
 _PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
-Sender = Callable[[Digest, Links], None]
-"""A function that delivers a digest to one recipient, or raises Undelivered."""
+
+@dataclass(frozen=True)
+class Target:
+    """One recipient of a report: an address, a Slack channel or a webhook."""
+
+    name: str
+    """A stable name that reveals no URL, such as "slack 1a2b3c4d"."""
+    url_template: str = field(repr=False)
+    """The server's URL as the report writes it. All addresses share the mail server's."""
+    send: Callable[[Digest, Links], None] = field(repr=False)
+    """Delivers a digest, or raises Undelivered."""
+    sender: str = ""
+
+    @property
+    def fingerprint(self) -> str:
+        """Four digits that change when the URL or the sender does. They are too few to give a password away."""
+        url = self.url_template
+        with suppress(DefinitionError):
+            url = expand_environment(url)
+        return sha256(f"{self.sender} {url}".encode(errors="replace")).hexdigest()[:4]
 
 
-def targets_of(deliver: Deliver) -> dict[str, Sender]:
-    """Maps each recipient's name, such as "slack 1a2b3c4d", to its sender. Names are stable and reveal no URL."""
-    targets: dict[str, Sender] = {}
+def targets_of(deliver: Deliver) -> dict[str, Target]:
+    """Returns a report's targets by name."""
+    targets = []
     if email := deliver.email:
-        targets |= {f"email {address}": partial(_send_mail, email, address) for address in email.to}
+        for address in email.to:
+            targets.append(Target(f"email {address}", email.smtp, partial(_send_mail, email, address), email.sender))
     for kind, urls, message in (("slack", deliver.slack, slack_message), ("webhook", deliver.webhook, webhook_message)):
-        targets |= {f"{kind} {sha256(url.encode()).hexdigest()[:8]}": partial(_post_json, url, message) for url in urls}
-    return targets
+        for url in urls:
+            name = f"{kind} {sha256(url.encode()).hexdigest()[:8]}"
+            targets.append(Target(name, url, partial(_post_json, url, message)))
+    return {target.name: target for target in targets}
+
+
+@dataclass
+class Courier:
+    """Sends the messages of one call. It remembers a server that failed, so that a hung one is waited for once."""
+
+    links: Links
+    _failed_servers: dict[str, Undelivered] = field(default_factory=dict, repr=False)
+
+    def server_failure(self, target: Target) -> Undelivered | None:
+        """The error that the target's server has given in this call, if any other message would meet it too."""
+        return self._failed_servers.get(target.url_template)
+
+    def send(self, target: Target, digest: Digest) -> Undelivered | None:
+        """Sends a digest to one target, and returns why that failed, or None if it was delivered."""
+        if known := self.server_failure(target):
+            return known
+        error = self._attempt(target, digest)
+        if error and error.wait is not None and error.wait <= SHORT_WAIT:
+            sleep(error.wait.total_seconds())
+            error = self._attempt(target, digest)
+        if error and error.server_wide:
+            self._failed_servers[target.url_template] = error
+        return error
+
+    def _attempt(self, target: Target, digest: Digest) -> Undelivered | None:
+        """Makes one attempt, and returns its error."""
+        try:
+            target.send(digest, self.links)
+        except Undelivered as error:
+            return error
+        except DefinitionError as error:
+            return Undelivered(str(error))
+        return None
 
 
 def _parse_url(url_template: str, schemes: tuple[str, ...]) -> SplitResult:
@@ -49,34 +108,13 @@ def _parse_url(url_template: str, schemes: tuple[str, ...]) -> SplitResult:
     raise Undelivered(f"Its URL is not of the form {schemes[0]}://host. In a password, write / # ? as %2F %23 %3F.")
 
 
-@contextmanager
-def _as_undelivered() -> Iterator[None]:
-    """Turns the block's network errors into Undelivered, with a message that quotes neither URL nor reply."""
-    try:
-        yield
-    except HTTPError as error:
-        error.close()
-        raise Undelivered(f"The server answered HTTP {error.code}. Check the URL.") from None
-    except smtplib.SMTPAuthenticationError as error:
-        raise Undelivered(f"The server refused the user name and password (SMTP {error.smtp_code}).") from None
-    except smtplib.SMTPRecipientsRefused as error:
-        ((code, _),) = error.recipients.values()
-        raise Undelivered(f"The server refused the recipient (SMTP {code}).") from None
-    except smtplib.SMTPResponseException as error:
-        raise Undelivered(f"The server refused the message (SMTP {error.smtp_code}).") from None
-    except (OSError, HTTPException, ValueError) as error:
-        cause = error.reason if isinstance(error, URLError) else error
-        words = getattr(cause, "reason" if isinstance(cause, ssl.SSLError) else "strerror", None)
-        raise Undelivered(f"The connection failed ({words or type(cause).__name__}). Check the URL.") from None
-
-
 def _send_mail(email: Email, recipient: str, digest: Digest, links: Links) -> None:
     """Mails the digest to one recipient. With smtp://, a server on another machine must offer encryption."""
     url = _parse_url(email.smtp, tuple(_PORTS))
     message = mail_message(digest, links, email.sender, email.to)
     host, port, tls_context = str(url.hostname), url.port or _PORTS[url.scheme], ssl.create_default_context()
     connect = partial(smtplib.SMTP_SSL, context=tls_context) if url.scheme == "smtps" else smtplib.SMTP
-    with _as_undelivered(), closing(connect(host, port, timeout=TIMEOUT)) as server:
+    with as_undelivered(), closing(connect(host, port, timeout=TIMEOUT)) as server:
         server.ehlo_or_helo_if_needed()
         if url.scheme == "smtp" and server.has_extn("starttls"):
             server.starttls(context=tls_context)
@@ -85,8 +123,8 @@ def _send_mail(email: Email, recipient: str, digest: Digest, links: Links) -> No
         if url.username:
             server.login(unquote(url.username), unquote(url.password or ""))
         server.send_message(message, email.sender, [recipient])
-        with suppress(OSError):  # It is delivered, whatever happens now.
-            server.quit()
+        with suppress(OSError):  # It is delivered, so the server's farewell is not waited for.
+            server.putcmd("quit")
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -104,6 +142,6 @@ def _post_json(url_template: str, message: Callable[[Digest, Links], object], di
     login, _, host = url.netloc.rpartition("@")
     if login:
         headers["Authorization"] = f"Basic {b64encode(unquote(login).encode()).decode()}"
-    with _as_undelivered():
+    with as_undelivered():
         request = Request(url._replace(netloc=host).geturl(), body, headers)
         build_opener(_NoRedirects).open(request, timeout=TIMEOUT).close()

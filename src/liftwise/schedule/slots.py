@@ -1,7 +1,6 @@
 """One turn of the scheduler for one report: build its slot (a time that `cron` names) if due, and send what is owed."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -11,11 +10,13 @@ from liftwise.api.publishing import publish_experiments, publish_index
 from liftwise.api.session import Session
 from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.reports import Report, read_report
-from liftwise.errors import DefinitionError, Undelivered
+from liftwise.errors import DefinitionError, Outage
 from liftwise.reports.site import Links
+from liftwise.results import wording
 from liftwise.results.digest import Digest, Edition
 from liftwise.schedule.building import ReportBuild
-from liftwise.schedule.delivery import Sender, targets_of
+from liftwise.schedule.delivery import Courier, targets_of
+from liftwise.schedule.outbox import Outbox
 from liftwise.store.digests import Digests
 
 
@@ -32,12 +33,35 @@ class Turn:
     page: Path | None = None
     deliveries: list[tuple[str, str | None]] = field(default_factory=list)
     """Each target tried, with why it failed."""
+    postponed: list[tuple[str, str]] = field(default_factory=list)
+    """Each target not tried because it refused the digest for good or asked for a wait, with that message."""
+    outage: str | None = None
+    """Why the slot is due and could not be built. The next turn tries again."""
+
+
+@dataclass(frozen=True)
+class _Recent:
+    """What the scheduler has stored for a report."""
+
+    built: list[Edition]
+    """The latest two real digests, the later first."""
+    notice: Edition | None
+    """During an outage, its notice. There is one for each outage, stored under the first slot that it held up."""
+
+    @property
+    def editions(self) -> list[Edition]:
+        """The digests and the notice."""
+        return [self.notice, *self.built] if self.notice else self.built
+
+    def is_late(self, report: Report, now: datetime) -> bool:
+        """Whether an outage has held the report up for longer than its `grace`."""
+        return self.notice is not None and now >= self.notice.as_of + report.grace
 
 
 def take_turn(project: Project | Session, name: str, now: When = None) -> Turn:
     """Builds a report's latest slot unless it is built, and delivers what has not been delivered.
 
-    Example: `take_turn(project, "weekly").digest` is None when nothing was due.
+    Example: `take_turn(project, "weekly").digest` is None when nothing was due, or the warehouse is down.
     """
     session = session_of(project)
     report, database = read_report(session.catalog, name), session.database
@@ -47,39 +71,57 @@ def take_turn(project: Project | Session, name: str, now: When = None) -> Turn:
     with database.lock(f"report {name}") as held:
         if not held:
             return Turn(slot, busy=True)
-        digests, targets = Digests(database), targets_of(report.deliver)
-        built = [each for each in digests.editions(name) if each.scheduled and each.as_of <= moment]
-        digest = page = None
+        digests, turn = Digests(database), Turn(slot)
+        outbox = Outbox(digests, targets_of(report.deliver), Courier(Links(report.site_url, session.pages)), moment)
+        recent = _recent(digests, name, moment)
+        outbox.recall_waits(recent.editions)
         # Not only the slot itself counts, so that editing `cron` sends no digest older than the last.
-        if not built or built[0].as_of < slot:
-            digest, page = ReportBuild(session, name, report, slot, scheduled=True, reuse=True).finish(list(targets))
-            built.insert(0, Edition(name, slot, scheduled=True))
+        if recent.notice or not recent.built or recent.built[0].as_of < slot:
+            turn = _build(session, name, report, slot, recent, moment)
+            recent = _recent(digests, name, moment)
         publish_experiments(session.pages, database, set())
         publish_index(session.pages, database)
-        return Turn(slot, False, digest, page, list(_send_owed(session, report, built[:2], targets)))
+        for edition in reversed(recent.built):
+            outbox.send(edition, to_new_targets=edition is recent.built[0])
+        if recent.notice and recent.is_late(report, moment):
+            outbox.send(recent.notice, to_new_targets=True)
+        return replace(turn, deliveries=outbox.tried, postponed=outbox.postponed)
 
 
-def _send_owed(
-    session: Session, report: Report, editions: list[Edition], targets: dict[str, Sender]
-) -> Iterator[tuple[str, str | None]]:
-    """Sends the two latest `editions` where they are still owed, the older first, and yields (target, error) pairs.
+def _recent(digests: Digests, name: str, now: datetime) -> _Recent:
+    """Reads a report's latest scheduled editions. The notice of an outage that has ended is passed over."""
+    built: list[Edition] = []
+    notice = None
+    for edition in digests.editions(name):
+        if not edition.scheduled or edition.as_of > now:
+            continue
+        if not digests.load(edition).outage:
+            built.append(edition)
+        elif not built:
+            notice = edition
+        if len(built) == 2:
+            break
+    return _Recent(built, notice)
 
-    The latest is owed to every target. The one before is owed only to the targets at which it failed.
-    """
-    digests = Digests(session.database)
-    for edition in reversed(editions):
-        delivered = digests.delivered(edition)
-        is_latest = edition is editions[0]
-        for name in targets:
-            was_owed = is_latest or name in delivered
-            if not was_owed or delivered.get(name):
-                continue
-            digest = digests.load(edition)
-            # If the store cannot record the outcome, stop here rather than send the same digest at every call.
-            digests.note(edition, name, "interrupted")
-            error = _try_to_send(session, report, targets[name], digest)
-            digests.note(edition, name, error)
-            yield name, error
+
+def _build(session: Session, name: str, report: Report, slot: datetime, recent: _Recent, now: datetime) -> Turn:
+    """Builds the slot's digest. If the warehouse is down, it stores a notice, which the digest later replaces."""
+    if recent.notice:
+        slot = max(slot, recent.notice.as_of)
+    build = ReportBuild(session, name, report, slot, scheduled=True, reuse=True, is_late=recent.is_late(report, now))
+    try:
+        digest, page = build.finish(owed=list(targets_of(report.deliver)))
+    except Outage as outage:
+        if not recent.notice:
+            notice = Digest(name, report.title or name, slot, report.timezone, True, (), outage=str(outage))
+            session.pages.write_digest(notice)
+            Digests(session.database).save(notice, [])
+        message = f"{outage} The slot of {wording.instant(slot)} is tried again at the next call."
+        deadline = (recent.notice.as_of if recent.notice else slot) + report.grace
+        if now < deadline:
+            message += f" If it is not built by {wording.instant(deadline)}, its recipients are told."
+        return Turn(slot, outage=message)
+    return Turn(slot, digest=digest, page=page)
 
 
 def send_now(project: Project | Session, digest: Digest) -> list[tuple[str, str | None]]:
@@ -91,13 +133,6 @@ def send_now(project: Project | Session, digest: Digest) -> list[tuple[str, str 
     report = read_report(session.catalog, digest.report)
     if not (targets := targets_of(report.deliver)):
         raise DefinitionError(f"The report '{digest.report}' has nowhere to go. Add 'deliver' to it.")
-    return [(name, _try_to_send(session, report, target, digest)) for name, target in targets.items()]
-
-
-def _try_to_send(session: Session, report: Report, target: Sender, digest: Digest) -> str | None:
-    """Sends a digest to one target, and returns the error's message, or None if it was delivered."""
-    try:
-        target(digest, Links(report.site_url, session.pages))
-    except (Undelivered, DefinitionError) as error:
-        return str(error)
-    return None
+    courier = Courier(Links(report.site_url, session.pages))
+    errors = {name: courier.send(target, digest) for name, target in targets.items()}
+    return [(name, str(error) if error else None) for name, error in errors.items()]

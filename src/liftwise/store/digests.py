@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from liftwise.results.digest import Digest, Edition
+from liftwise.results.digest import DeliveryFailure, Digest, Edition
 from liftwise.store.codec import decode, encode
 from liftwise.store.database import Database
 from liftwise.store.schema import deliveries, digests
@@ -44,14 +44,30 @@ class Digests:
         ((text,),) = self.database.read(sa.select(digests.c.digest).filter_by(**vars(edition)))
         return decode(Digest, text, f"The digest of '{edition.report}' for {edition.as_of:%Y-%m-%d}")
 
+    def outcomes(self, edition: Edition) -> dict[str, DeliveryFailure | None]:
+        """Maps each target to which the edition was owed to why it is undelivered, or to None if it arrived.
+
+        The target that was tried longest ago comes first.
+        """
+        query = sa.select(deliveries).filter_by(report=edition.report, as_of=edition.as_of)
+        rows = self.database.read(query.order_by(deliveries.c.tried_at, deliveries.c.target))
+        return {row.target: _read_failure(row.error) for row in rows}
+
     def delivered(self, edition: Edition) -> dict[str, bool]:
         """Maps each target to which the edition was owed to whether it has been delivered there."""
-        query = sa.select(deliveries).filter_by(report=edition.report, as_of=edition.as_of)
-        return {row.target: row.error is None for row in self.database.read(query)}
+        return {target: failure is None for target, failure in self.outcomes(edition).items()}
 
-    def note(self, edition: Edition, target: str, error: str | None) -> None:
-        """Records the latest attempt to deliver an edition to a target. An `error` of None means that it arrived."""
+    def note(self, edition: Edition, target: str, failure: DeliveryFailure | None) -> None:
+        """Records the latest attempt to deliver an edition to a target. A `failure` of None means that it arrived."""
         key = {"report": edition.report, "as_of": edition.as_of, "target": target}
+        error = encode(failure) if failure else None
         with self.database.writing() as connection:
             connection.execute(deliveries.delete().filter_by(**key))
             connection.execute(deliveries.insert(), key | {"tried_at": datetime.now(UTC), "error": error})
+
+
+def _read_failure(error: str | None) -> DeliveryFailure | None:
+    """Reads the column `error`, which holds a failure as JSON or a bare message such as "not sent"."""
+    if error is None:
+        return None
+    return decode(DeliveryFailure, error, "A delivery's record") if error.startswith("{") else DeliveryFailure(error)
