@@ -4,30 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from liftwise import analyze
+from tests.conclude.experiments import EVEN, START, run, timed, users
 from tests.warehouses import check, effect
-
-START = pd.Timestamp("2026-03-02")
-EVEN = {"a": 50, "b": 50}
-
-
-def run(table, **keys):
-    return analyze(table, **{"variant": "arm", "control": "a", "primary": ["y"]} | keys)
-
-
-def timed(table, **keys):
-    return run(table, **{"unit": "id", "time": "at", "start": "2026-03-02", "end": "2026-03-29"} | keys)
-
-
-def users(size=4000, **lifts):
-    """Both arms get the same noise, so each estimate is exactly its lift."""
-    random, index = np.random.default_rng(0), np.arange(size)
-    table = pd.DataFrame({"id": index, "arm": np.where(index % 2, "b", "a")})
-    table["at"] = START + pd.to_timedelta(index // 2 * (56 / size), unit="D")
-    for name, lift in ({"y": 0} | lifts).items():
-        noise = random.normal(0, 2, size // 2)
-        table[name] = 10 * (1 + lift * (index % 2)) + np.repeat(noise - noise.mean(), 2)
-    return table
 
 
 @pytest.mark.parametrize(
@@ -150,11 +128,8 @@ def test_latency_cannot_win_because_the_slowest_users_left(metric):
     assert effect(readout).ci_high < 0
     assert readout.verdict.status == "review"
     assert "who is missing" in readout.verdict.text
-    with_safe_variance = timed(users(y=0.05), guardrails={"ms": "2%"}, **keys)
-    assert (effect(with_safe_variance, metric="ms").standing, with_safe_variance.verdict.status) == (
-        "not_ruled_out",
-        "review",
-    )
+    guarded = timed(users(y=0.05), guardrails={"ms": "2%"}, **keys)
+    assert (effect(guarded, metric="ms").standing, guarded.verdict.status) == ("not_ruled_out", "review")
 
 
 def test_a_trigger_dilutes_the_impact_and_must_not_depend_on_the_arm():
@@ -229,7 +204,7 @@ def test_a_loss_is_not_called_inconclusive_beside_an_arm_that_is():
     table = users(y=-0.03)
     noisy = table.query("arm == 'b'").assign(arm="c", y=lambda t: 9.6 + 10 * (t.y - t.y.mean()))
     verdict = run(pd.concat([table, noisy])).verdict
-    assert (verdict.status, verdict.heading) == ("review", "Needs a judgement.") and "−3.0%" in verdict.text
+    assert (verdict.status, verdict.heading) == ("review", "A primary metric is worse: y is down 3.0% with “b”.")
 
 
 def test_no_mde_is_said_to_be_in_reach_of_a_control_at_zero():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from liftwise.conclude.peeking import can_be_read_early
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import duration_text
 from liftwise.designs import ESTIMATORS, design_of
@@ -56,7 +57,7 @@ def _adjustment(plan: Plan, evidence: Evidence) -> str:
 def _peeking(plan: Plan) -> str:
     """Says how the intervals allow for being read more than once."""
     alpha = plan.experiment.alpha
-    if not plan.timed or plan.experiment.peeking == "none":
+    if not can_be_read_early(plan) or plan.experiment.peeking == "none":
         return f"Intervals are {1 - alpha:.4g} confidence intervals for a single look."
     if plan.end_moved:
         return "The end was changed after results had been seen, so only the confidence sequence is used."

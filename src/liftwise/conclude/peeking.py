@@ -5,7 +5,7 @@ read. Once the data is complete, the metric gets one fixed test, whose interval 
 """
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 
 import numpy as np
@@ -19,9 +19,14 @@ OPEN_ENDED = timedelta(days=28)
 """With no `end`, the confidence sequence is tightest for the units that enter in this time."""
 
 
+def can_be_read_early(plan: Plan) -> bool:
+    """Whether the data grows with time. A table with no times does so too, if its test has a planned end."""
+    return plan.timed or plan.dates.end is not None
+
+
 def final_look(plan: Plan) -> Look:
     """The fixed test at the planned end: it spends the alpha that the looks before it have left."""
-    return Look.last() if plan.timed and plan.experiment.peeking == "anytime" else Look()
+    return Look.last() if can_be_read_early(plan) and plan.experiment.peeking == "anytime" else Look()
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,12 @@ class Looks:
 
     plan: Plan
     evidence: Evidence
+    awaited: frozenset[str] = frozenset()
+    """The metrics for which data has not arrived. They are not complete, whatever the date."""
 
     def of(self, outcome: Outcome) -> Look:
         """The fixed test if the metric's data is complete, and otherwise a step of the confidence sequence."""
-        if not self.plan.timed or (self.is_complete(outcome) and not self.plan.end_moved):
+        if not can_be_read_early(self.plan) or (self.is_complete(outcome) and not self.plan.end_moved):
             return final_look(self.plan)
         return self.interim(self.units_in(outcome.name))
 
@@ -64,9 +71,11 @@ class Looks:
         """
         dates, day = self.plan.dates, timedelta(days=1)
         daily = self.evidence.enrolment.entered.units.sum(axis=(1, 2))
+        if not self.plan.timed:
+            return float(daily.sum()) / self._share_of_time
         first = instant(self.evidence.enrolment.first_day, dates.zone)
         elapsed = (dates.cutoff(dates.horizon(self.plan.entry_lag)) - first) / day
-        planned = ((dates.end or first + OPEN_ENDED) - first) / day
+        planned = OPEN_ENDED / day if dates.end is None else (dates.end - first) / day
         so_far = float(daily.sum())
         if elapsed >= planned:
             return float(daily[: max(int(np.ceil(planned)), 1)].sum()) or so_far
@@ -77,6 +86,26 @@ class Looks:
             at_half_time = float(np.interp(elapsed / 2, np.arange(len(daily) + 1), np.append(0, daily.cumsum())))
         power = min(float(np.log2(so_far / max(at_half_time, 1))), 1.0)
         return so_far * float((planned / max(elapsed, 1e-3)) ** power)
+
+    @property
+    def _share_of_time(self) -> float:
+        """How much of the planned time has passed; a half where the dates do not say."""
+        dates = self.plan.dates
+        if dates.start is None or dates.end is None:
+            return 0.5
+        return min(max((dates.horizon() - dates.start) / (dates.end - dates.start), 0.01), 1.0)
+
+    @property
+    def enrolment_stopped_on(self) -> date | None:
+        """The last day on which a unit entered, if that is so long ago that the test seems to be over.
+
+        Events go on adding up after the last entry, so a test that reads them is given longer.
+        """
+        reads_events = any(part.horizon for outcome in self.deciding for part in outcome.parts)
+        last_entry = self.evidence.enrolment.last_entry
+        quiet = self.plan.dates.horizon(self.plan.entry_lag) - last_entry
+        has_stopped = quiet > (OPEN_ENDED if reads_events else timedelta(days=7))
+        return self.plan.dates.day(last_entry) if self.plan.assignment.time and has_stopped else None
 
     def complete_at(self, outcome: Outcome) -> datetime | None:
         """When the metric's data stops changing: the end, or the close of the last unit's window. None with no end."""
@@ -92,7 +121,9 @@ class Looks:
 
     def is_complete(self, outcome: Outcome) -> bool:
         """Whether all units have entered, and all of the metric's events have been read."""
-        if not self.plan.timed:
+        if outcome.name in self.awaited:
+            return False
+        if not can_be_read_early(self.plan):
             return True
         dates, complete = self.plan.dates, self.complete_at(outcome)
         if dates.end is None or complete is None or dates.horizon(self.plan.entry_lag) < dates.end:
@@ -107,7 +138,9 @@ class Looks:
     @property
     def finished(self) -> bool:
         """Whether the team has decided, or every deciding metric is complete."""
-        return self.plan.dates.decided is not None or all(map(self.is_complete, self.deciding))
+        if self.plan.dates.decided:
+            return not any(outcome.name in self.awaited for outcome in self.deciding)
+        return all(map(self.is_complete, self.deciding))
 
     @property
     def finish(self) -> datetime | None:

@@ -36,27 +36,35 @@ def new_run_id() -> str:
 def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
     """Everything that a readout says: effects with their intervals, checks and the verdict. `run` is its id."""
     experiment, enrolment, models = plan.experiment, evidence.enrolment, evidence.models
-    comparison, timing = Comparison.of(plan, enrolment), Looks(plan, evidence)
-    looks = {outcome.name: timing.of(outcome) for outcome in plan.outcomes}
+    comparison = Comparison.of(plan, enrolment)
     candidates = list(candidates_of(plan, evidence, comparison))
+    contrasts = {
+        (each.effect.metric, each.effect.variant): each.contrast
+        for each in candidates
+        if each.contrast and each.effect.headline and each.effect.segment is None
+    }
+    checks = run_checks(CheckedRun(plan, evidence, comparison, contrasts))
+    awaited = [
+        each.name for each in plan.outcomes if any(check.waits and check.bears_on(each.name) for check in checks)
+    ]
+    timing = Looks(plan, evidence, frozenset(awaited))
+    looks = {outcome.name: timing.of(outcome) for outcome in plan.outcomes}
     uneven = uneven_presence(evidence, comparison)
     effects = judge(experiment, candidates, looks, uneven)
     headlines = [effect for effect in effects if effect.headline and effect.segment is None]
-    checks = run_checks(CheckedRun(plan, evidence, comparison))
     metrics = {
         outcome.name: _metric_info(plan, outcome, evidence.metrics.get(outcome.name), effects, looks[outcome.name])
         for outcome in plan.outcomes
     }
-    progress = progress_of(timing, headlines)
     return replace(
-        unanswered(plan, run, Judge(plan, headlines, checks, metrics, progress, uneven, models).verdict()),
+        unanswered(plan, run, Judge(timing, effects, checks, metrics, uneven).verdict()),
         control=comparison.names[0] if plan.has_arms else None,
         units=_by_arm(comparison, enrolment.entered.units.sum(axis=(0, 1))),
         checks=tuple(checks),
         effects=tuple(effects),
         metrics=metrics,
         errors=_errors(plan, evidence),
-        progress=progress,
+        progress=progress_of(timing, headlines),
         impacts=tuple(impacts_of(plan, enrolment, comparison, headlines, metrics)),
         courses=tuple(effects_over_time(timing, comparison, headlines)),
         segment_tests=tuple(segment_tests(experiment, candidates, looks)),

@@ -1,220 +1,284 @@
-"""The decision rules, in the order in which they apply, and the sentences that give their outcome."""
+"""The decision rules, in the order in which they apply. A heading must be safe to act on when read alone."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from liftwise.conclude.peeking import Looks
+from liftwise.conclude.sentences import Narrator, first_few
+from liftwise.conclude.variants import VariantEffects, by_variant
 from liftwise.definitions.plan import Plan
-from liftwise.results import wording
-from liftwise.results.evidence import ModelEvidence
-from liftwise.results.result import CheckResult, Effect, MetricInfo, Progress, Standing, Verdict, VerdictStatus
-
-_INVALID = "Do not use these results."
-_FINDINGS_TOLD = 2
-"""Beyond these, a verdict points to the scorecard."""
+from liftwise.designs import design_of
+from liftwise.results.checks import CheckResult
+from liftwise.results.figures import capitalised, day, listing, setting
+from liftwise.results.result import Effect, MetricInfo, Verdict, VerdictStatus
 
 
-@dataclass(frozen=True)
-class _Arm:
-    name: str
-    primaries: list[Effect]
-    guardrails: list[tuple[Effect, Standing]]
-
-    def primary(self, standing: str | None) -> list[Effect]:
-        return [effect for effect in self.primaries if effect.standing == standing]
-
-    def guardrail(self, state: str) -> list[Effect]:
-        return [effect for effect, own in self.guardrails if own == state]
-
-    @property
-    def harms(self) -> list[Effect]:
-        return [*self.primary("loss"), *self.guardrail("breached")]
-
-    @property
-    def ships(self) -> bool:
-        blocked = self.harms or self.primary(None) or self.guardrail("not_ruled_out")
-        return bool(self.primary("win")) and not blocked
-
-
-def _verdict(status: VerdictStatus, heading: str, finding: str, rule: str, variant: str | None = None) -> Verdict:
-    return Verdict(status, variant, f"{heading}. {_opened(finding)}", rule, f"{heading}.")
-
-
-def _opened(sentence: str) -> str:
-    return sentence[:1].upper() + sentence[1:]
-
-
-def _first_few(sentences: list[str]) -> str:
-    told = list(dict.fromkeys(map(_opened, sentences)))
-    return " ".join(told[:_FINDINGS_TOLD] + ["The scorecard has the rest."] * (len(told) > _FINDINGS_TOLD))
+def _verdict(status: VerdictStatus, heading: str, sentences: Sequence[str], rule: str, about: str | None) -> Verdict:
+    """A verdict whose text is its heading, then the sentences that are not empty."""
+    text = " ".join([f"{heading}.", *(capitalised(sentence) for sentence in sentences if sentence)])
+    return Verdict(status, about if status == "ship" else None, text, rule, f"{heading}.", about)
 
 
 @dataclass(frozen=True)
 class Judge:
-    plan: Plan
-    headlines: list[Effect]
+    """Gives one run its verdict."""
+
+    looks: Looks
+    effects: list[Effect]
     checks: list[CheckResult]
-    metrics: dict[str, MetricInfo]
-    progress: Progress | None
-    uneven: dict[tuple[str, str], str]
-    models: ModelEvidence | None
+    metrics: Mapping[str, MetricInfo]
+    uneven: Mapping[tuple[str, str], str]
+    """By (metric, variant): why the effect may come from who has a value."""
 
     def verdict(self) -> Verdict:
-        arms = self._arms()
-        if failed := next((check for check in self.checks if check.invalidates), None):
-            rule = f"The {failed.name} check failed and is not waived."
-            return Verdict("invalid", None, f"{_INVALID} {failed.message}", rule, _INVALID)
+        """The verdict of the first rule that applies, with any clear harm that the rule did not name."""
+        for check in self.checks:
+            if check.invalidates:
+                rule = f"The {check.name} check failed and is not waived."
+                return _verdict("invalid", "Do not use these results", [check.message], rule, None)
+        if withheld := self._withheld():
+            return withheld
         if not self.plan.randomized:
-            return self._observational(arms)
-        if any(check.name == "sample_ratio" and check.status == "warn" and not check.waived for check in self.checks):
-            finding = f"The arms are uneven. If that was the plan, {self._finding(self._leading(arms))}"
-            return _verdict("review", "Check the split first", finding, "Uneven arms need a declared 'split'.")
-        if shipping := [arm for arm in arms if arm.ships]:
-            return self._ship(shipping)
-        if all(arm.harms and not arm.primary("win") for arm in arms):
-            return self._dont_ship(arms)
-        return self._too_early(arms) or self._undecided(arms)
+            return self._with_side_harms(self._observational())
+        return self._with_side_harms(
+            self._ship() or self._dont_ship() or self._harmed() or self._too_early() or self._undecided()
+        )
 
-    def _arms(self) -> list[_Arm]:
+    @property
+    def plan(self) -> Plan:
+        return self.looks.plan
+
+    @cached_property
+    def variants(self) -> list[VariantEffects]:
         """The best on the first primary metric comes first."""
-        arms = []
-        for name in dict.fromkeys(effect.variant for effect in self.headlines):
-            own = [effect for effect in self.headlines if effect.variant == name]
-            guardrails: list[tuple[Effect, Standing]] = [(each, each.guardrail) for each in own if each.guardrail]
-            arms.append(_Arm(name, [effect for effect in own if effect.role == "primary"], guardrails))
-        return sorted(arms, key=lambda arm: -wording.gain(arm.primaries[0], self.metrics[arm.primaries[0].metric]))
+        return by_variant(self.effects, self.metrics, self.plan.experiment.cost)
 
-    def _observational(self, arms: list[_Arm]) -> Verdict:
-        leading = self._leading(arms)
-        assumed = "the instruments are valid" if self.plan.method == "iv" else "no confounder is missing"
-        finding = self._finding(leading)
-        if leading.ci_low is not None:
-            finding = f"If {assumed}, {self._finding(leading)}"
-        doubts = list(dict.fromkeys(wording.check_name(check.name) for check in self.checks if check.status != "pass"))
-        if doubts:
-            finding += f" Heed the warning{'s' * (len(doubts) > 1)} on {wording.listing(doubts)}."
-        elif not any(arm.primary(None) for arm in arms):
-            finding += " The checks pass, but none can prove that assumption."
+    @property
+    def leading(self) -> Effect:
+        """The best variant's effect on the first primary metric."""
+        return self.variants[0].primaries[0]
+
+    @cached_property
+    def harms(self) -> list[Effect]:
+        """Every variant's breached guardrails and lost primary metrics."""
+        return [effect for variant in self.variants for effect in variant.harms]
+
+    @cached_property
+    def say(self) -> Narrator:
+        return Narrator(self.plan, self.metrics, self.looks.evidence.models, len(self.variants) > 1)
+
+    def _withheld(self) -> Verdict | None:
+        """No final verdict rests on a metric that cannot be computed, or on data that is incomplete or in doubt."""
+        errors = self.looks.evidence.errors
+        unreadable = [outcome.name for outcome in self.looks.deciding if outcome.name in errors]
+        doubts = sorted((check for check in self.checks if check.withholds), key=lambda check: check.waits)
+        if not (unreadable or doubts):
+            return None
+        status: VerdictStatus = "review"
+        if unreadable:
+            labels = listing([self.metrics[name].label for name in unreadable])
+            heading, rule = f"Cannot be read: {labels} could not be computed", "A deciding metric has an error."
+            sentences = [first_few([errors[name] for name in unreadable])]
+            sentences += [self.say.uncleared(each) for each in self.variants[0].uncleared if each.metric in errors]
+        else:
+            heading, sentences = str(doubts[0].heading), [first_few([check.message for check in doubts])]
+            rule = f"The {doubts[0].name} check allows no final verdict until its cause is mended or it is waived."
+            if doubts[0].waits and self.plan.randomized:
+                status = "keep_running"
+        sound = [harm for harm in self.harms if not any(check.bears_on(harm.metric) for check in doubts)]
+        if sound:
+            # Harm that was measured on sound data still leads.
+            sentences = [first_few([self.say.finding(harm) for harm in sound]), f"{heading}.", *sentences]
+            status, heading = "review", self._harm_heading(sound)
+        elif self.harms:
+            sentences.append(f"As the data stands, {self.say.harms_in_brief(self.harms)}.")
+        about = sound[0].variant if sound else self.variants[0].name
+        return replace(_verdict(status, heading, sentences, rule, about), withheld=True)
+
+    def _observational(self) -> Verdict:
+        """An effect that rests on assumptions always goes to review."""
+        finding = self.say.finding(self.leading)
+        if self.leading.ci_low is not None:
+            finding = f"If {design_of(self.plan).key_assumption}, {finding}"
+        sentences = [finding, first_few([self.say.finding(harm) for harm in self.harms if harm is not self.leading])]
+        if self.variants[0].payoff and self.leading.ci_low is not None:
+            sentences.append(self.say.payoff(self.variants[0]))
+        warnings = list(dict.fromkeys(check.title for check in self.checks if check.status != "pass"))
+        if warnings:
+            sentences.append(f"Heed the {'warnings' if len(warnings) > 1 else 'warning'} on {listing(warnings)}.")
+        elif not any(variant.without_interval for variant in self.variants):
+            sentences.append("The checks pass, but none can prove that assumption.")
+        heading = "Not randomised: read with care"
+        if self.harms and self.plan.has_arms:
+            heading = f"Not randomised, but it may do harm: {self.say.harms_in_brief(self.harms)}"
         rule = "An observational design always goes to review."
-        return _verdict("review", "Not randomised: read with care", finding, rule)
+        return _verdict("review", heading, sentences, rule, self.variants[0].name)
 
-    def _ship(self, shipping: list[_Arm]) -> Verdict:
+    def _ship(self) -> Verdict | None:
+        shipping = [variant for variant in self.variants if variant.ships]
+        if not shipping:
+            return None
         best = shipping[0]
-        win = best.primary("win")[0]
-        rule = "It wins a primary metric and loses none" + (", and clears every guardrail." if best.guardrails else ".")
+        rule = "It wins a primary metric and loses none"
+        rule += ", and clears every guardrail." if best.has_guardrails else "."
         if len(shipping) > 1:
             rule += (
                 f" Of {len(shipping)} such arms it has the best estimate on the first primary; they were not tested "
                 "against each other."
             )
-        if not self.metrics[win.metric].final:
+        if not self.metrics[best.wins[0].metric].final:
             rule += " The interval allows for an early call, but early winners tend to look larger than they are."
-        if waived := [check.name for check in self.checks if check.status == "fail"]:
-            rule += f" It failed {wording.listing(list(dict.fromkeys(waived)))}, which was waived."
-        return _verdict("ship", f"Ship {self._called(best.name)}", self._finding(win, "It"), rule, best.name)
+        sentences = [self.say.finding(best.wins[0], "It")]
+        if best.payoff:
+            sentences.append(self.say.payoff(best))
+        sentences.append(first_few([self.say.finding(harm) for harm in self.harms]))
+        return _verdict("ship", f"Ship {self.say.arm(best.name)}", sentences, rule + self._waivers(), best.name)
 
-    def _dont_ship(self, arms: list[_Arm]) -> Verdict:
-        losses = ["loses a primary metric"] * any(arm.primary("loss") for arm in arms)
-        breaches = ["breaches a guardrail"] * any(arm.guardrail("breached") for arm in arms)
-        harm = (" or " if arms[1:] else " and ").join(losses + breaches)
-        rule = f"{'Every arm' if arms[1:] else 'It'} {harm}, and wins {'no primary metric' if breaches else 'none'}."
-        return _verdict("dont_ship", "Do not ship", _first_few([self._finding(arm.harms[0]) for arm in arms]), rule)
-
-    def _too_early(self, arms: list[_Arm]) -> Verdict | None:
-        progress, dates = self.progress, self.plan.dates
-        if progress and not progress.finished and progress.finish:
-            until = f" until {wording.day(progress.finish)}"
-            rule = "The planned end has not come, or windows are still open."
-        elif progress and not progress.finished and not self._too_small_to_matter(arms):
-            until, rule = "", "Nothing is settled yet, and no 'end' is planned."
-        elif progress is None and dates.end and dates.as_of < dates.end and not dates.decided:
-            until, rule = f" through {wording.day(dates.last_day(dates.end))}", "The planned end has not come."
-        else:
-            return None
-        finding = f"So far, {self._finding(self._leading(arms))} {self._obstacles(arms)}"
-        return _verdict("keep_running", f"Keep running{until}", finding.rstrip(), rule)
-
-    def _undecided(self, arms: list[_Arm]) -> Verdict:
-        mde, leading, obstacles = self.plan.experiment.mde, self._leading(arms), self._obstacles(arms)
-        finding = f"{self._finding(leading)} {obstacles}".rstrip()
-        if mde is not None and self._too_small_to_matter(arms):
-            finding = f"A change of {wording.setting(mde)} either way is ruled out. {_opened(finding)}"
-            rule = "Every primary interval rules out the smallest lift that matters ('mde')."
-            return _verdict("no_effect", "No effect that matters", finding, rule)
-        if obstacles or any(arm.harms for arm in arms):
-            return _verdict("review", "Needs a judgement", finding, "The results are mixed or incomplete.")
-        if leading.ci_low is None:
-            return _verdict("review", "No verdict", finding, "A primary metric has no interval.")
-        if mde is None:
-            finding += " That is not proof of no effect: to test that, set 'mde' to the smallest lift that matters."
-        elif leading.lift_low is None:
-            finding += " The control's mean could be 0, so a lift cannot be set against 'mde'."
-        else:
-            finding += f" The intervals are too wide to rule out a change of {wording.setting(mde)}."
-        return _verdict("review", "Inconclusive", finding, "Nothing won, lost, or was ruled out.")
-
-    def _too_small_to_matter(self, arms: list[_Arm]) -> bool:
+    def _dont_ship(self) -> Verdict | None:
+        """Every variant either does harm and wins nothing that matters, or gains less than it costs."""
         mde = self.plan.experiment.mde
-        return mde is not None and all(
-            effect.lift_low is not None
-            and effect.lift_high is not None
-            and -mde < effect.lift_low
-            and effect.lift_high < mde
-            and (effect.metric, effect.variant) not in self.uneven
-            for arm in arms
-            for effect in arm.primaries
+
+        def only_harms(variant: VariantEffects) -> bool:
+            is_sure = any((harm.metric, harm.variant) not in self.uneven for harm in variant.harms)
+            return is_sure and all(variant.is_within(win, mde) for win in variant.wins)
+
+        if not all(only_harms(variant) or variant.payoff == "falls short" for variant in self.variants):
+            return None
+        subject = "Every arm" if len(self.variants) > 1 else "It"
+        sentences = [self.say.finding(harm) for harm in self.harms]
+        sentences += [self.say.payoff(variant) for variant in self.variants if not only_harms(variant)]
+        if not self.harms:
+            heading, about = "Do not ship: it gains less than it costs", self.variants[0].name
+            rule = f"{subject} gains less than 'cost' on the first primary metric."
+        else:
+            heading, about = f"Do not ship: {self.say.harms_in_brief(self.harms)}", self.harms[0].variant
+            rule = f"{subject} loses a primary metric or breaches a guardrail, and wins nothing that outweighs 'mde'"
+            rule += " or 'cost'." if self.plan.experiment.cost > 0 else "."
+        return _verdict("dont_ship", heading, [first_few(sentences)], rule + self._waivers(), about)
+
+    def _harmed(self) -> Verdict | None:
+        """Some harm is clear, but there is also a win, or another variant is still open."""
+        if not self.harms:
+            return None
+        sentences = [first_few([self.say.finding(harm) for harm in self.harms])]
+        keys = [(harm.metric, harm.variant) for harm in self.harms]
+        sentences.append(first_few([f"the metric {self.uneven[key]}" for key in keys if key in self.uneven]))
+        others = [effect for variant in self.variants for effect in variant.wins] or [self.leading]
+        sentences.append(first_few([self.say.finding(effect) for effect in others if effect not in self.harms]))
+        status: VerdictStatus = "review"
+        rule = "A guardrail is breached or a primary metric is lost, but the results are mixed or incomplete."
+        if not self.looks.finished and not all(variant.harms for variant in self.variants):
+            status = "keep_running"
+            sentences.append(f"The other variants need to run on{self._until()}.")
+        return _verdict(status, self._harm_heading(self.harms), sentences, rule, self.harms[0].variant)
+
+    def _harm_heading(self, harms: list[Effect]) -> str:
+        opening = "Guardrail breached" if harms[0].is_breach else "A primary metric is worse"
+        return f"{opening}: {self.say.harms_in_brief(harms)}"
+
+    def _too_early(self) -> Verdict | None:
+        if self.looks.finished:
+            return None
+        sentences, about = [f"So far, {self.say.finding(self.leading)}", self._open_points()], self.variants[0].name
+        if self.looks.finish:
+            rule = "The planned end has not come, or windows are still open."
+        elif self._is_too_small_to_matter():
+            return None
+        elif last_entry := self.looks.enrolment_stopped_on:
+            sentences.insert(
+                0,
+                f"Nobody has entered since {day(last_entry)}. If the test is over, set 'end' to its last day, as in "
+                f"'end: {last_entry}'.",
+            )
+            rule = "Nothing is settled, no 'end' is planned, and no more units are coming."
+            return _verdict("review", "Enrolment has stopped: set an end", sentences, rule, about)
+        else:
+            rule = "Nothing is settled yet, and no 'end' is planned."
+        heading = f"Keep running{self._until()}"
+        if worse := self._possible_breaches():
+            heading += f", but {self.say.harms_in_brief(worse)}"
+        return _verdict("keep_running", heading, sentences, rule, about)
+
+    def _until(self) -> str:
+        finish = self.looks.finish
+        return f" until {day(self.plan.dates.day(finish))}" if finish else ""
+
+    def _undecided(self) -> Verdict:
+        """The test is over, with nothing to ship and no clear harm."""
+        mde, leading, about = self.plan.experiment.mde, self.leading, self.variants[0].name
+        sentences = [self.say.finding(leading), self._open_points()]
+        if worse := self._possible_breaches():
+            heading = f"A guardrail may be breached: {self.say.harms_in_brief(worse)}"
+            return _verdict("review", heading, sentences, "A guardrail is clearly worse, and not cleared.", about)
+        if mde is not None and self._is_too_small_to_matter():
+            return self._no_effect(mde)
+        if sentences[-1]:
+            return _verdict("review", "Needs a judgement", sentences, "The results are mixed or incomplete.", about)
+        if leading.ci_low is None:
+            return _verdict("review", "No verdict", sentences, "A primary metric has no interval.", about)
+        if mde is None:
+            sentences.append(
+                "That is not proof of no effect: to test that, set 'mde' to the smallest lift that matters."
+            )
+        elif leading.lift_low is None:
+            sentences.append("The control's mean could be 0, so a lift cannot be set against 'mde'.")
+        else:
+            sentences.append(f"The intervals are too wide to rule out a change of {setting(mde)}.")
+        return _verdict("review", "Inconclusive", sentences, "Nothing won, lost, or was ruled out.", about)
+
+    def _no_effect(self, mde: float) -> Verdict:
+        heading = "No effect that matters"
+        sentences = [f"A change of {setting(mde)} either way is ruled out.", self.say.finding(self.leading)]
+        if uncleared := [effect for variant in self.variants for effect in variant.uncleared]:
+            labels = listing(list(dict.fromkeys(self.metrics[effect.metric].label for effect in uncleared)))
+            heading += f", but harm to {labels} is not ruled out"
+            sentences.append(first_few([self.say.uncleared(effect) for effect in uncleared]))
+        rule = "Every primary interval rules out the smallest lift that matters ('mde')." + self._waivers()
+        return _verdict("no_effect", heading, sentences, rule, self.variants[0].name)
+
+    def _possible_breaches(self) -> list[Effect]:
+        return [effect for variant in self.variants for effect in variant.possible_breaches]
+
+    def _is_too_small_to_matter(self) -> bool:
+        return all(
+            variant.is_within(effect, self.plan.experiment.mde) and (effect.metric, effect.variant) not in self.uneven
+            for variant in self.variants
+            for effect in variant.primaries
         )
 
-    @staticmethod
-    def _leading(arms: list[_Arm]) -> Effect:
-        return arms[0].primaries[0]
+    def _open_points(self) -> str:
+        """What bears on the decision beyond the leading effect, the best variant's first."""
+        points = []
+        for variant in self.variants:
+            keys = [(effect.metric, variant.name) for effect in variant.primaries]
+            points += [f"the metric {self.uneven[key]}" for key in keys if key in self.uneven]
+            if variant.wins and variant.payoff in ("unclear", "falls short"):
+                points.append(self.say.payoff(variant))
+            points += map(self.say.uncleared, variant.uncleared if variant.wins else variant.possible_breaches)
+            others = [effect for effect in (*variant.wins, *variant.without_interval) if effect is not self.leading]
+            points += map(self.say.finding, others)
+        if points and self.leading.standing == "win":
+            points[0] = f"but {points[0]}"
+        return first_few(points)
 
-    def _obstacles(self, arms: list[_Arm]) -> str:
-        """What else bears on the decision, beyond the leading finding: the best arm's first, and harms before wins."""
-        leading, found = self._leading(arms), []
-        for arm in arms:
-            found += [self._finding(effect) for effect in arm.harms if effect is not leading]
-            keys = [(effect.metric, arm.name) for effect in arm.primaries]
-            found += [f"the metric {self.uneven[key]}" for key in keys if key in self.uneven]
-            found += map(self._doubt, arm.guardrail("not_ruled_out") if arm.primary("win") else ())
-            found += [self._finding(each) for each in (*arm.primary("win"), *arm.primary(None)) if each is not leading]
-        if found and leading.standing == "win" and not arms[0].ships:
-            found[0] = f"but {found[0]}"
-        return _first_few(found)
+    def _waivers(self) -> str:
+        """A sentence for the rule, if the verdict would not have been given but for a waiver."""
+        waived = dict.fromkeys(check.name for check in self.checks if check.waived and check.consequence != "none")
+        return f" It failed {listing(list(waived))}, which was waived." if waived else ""
 
-    def _doubt(self, guardrail: Effect) -> str:
-        metric = self.metrics[guardrail.metric]
-        harm = f"a {'fall' if metric.direction == 'increase' else 'rise'} of {wording.setting(metric.margin or 0)}"
-        arm = self._called(guardrail.variant)
-        return f"“{arm}” has not cleared a guardrail: {harm} in {metric.label} is not ruled out."
-
-    def _called(self, arm: str) -> str:
-        return wording.arm(arm, self.plan.experiment.variant)
-
-    def _cause(self, effect: Effect) -> str:
-        if self.plan.has_arms:
-            return f"“{self._called(effect.variant)}”"
-        if self.models and self.models.on_compliers:
-            return f"“{effect.variant}”, where the instrument decides it,"
-        return f"one more unit of “{effect.variant}”"
-
-    def _finding(self, effect: Effect, subject: str = "") -> str:
-        """One effect, as a sentence that is not yet capitalised. It names a direction only if the interval does."""
-        metric = self.metrics[effect.metric]
-        if effect.ci_low is None or effect.ci_high is None:
-            return f"the effect of “{self._called(effect.variant)}” on {metric.label} has no interval. {effect.reason}"
-        verb = "raises" if effect.ci_low > 0 else "lowers" if effect.ci_high < 0 else None
-        breach = f", beyond the {wording.setting(metric.margin or 0)} that is tolerated"
-        text = f"{subject or self._cause(effect)} {_movement(verb, effect, metric)}"
-        return f"{text}{breach * (effect.standing == 'breached')}."
-
-
-def _movement(verb: str | None, effect: Effect, metric: MetricInfo) -> str:
-    """A baseline that the effect dwarfs is often itself a change, such as weight gained, and its lift means little."""
-    is_relative = wording.lift_speaks(effect) and abs(effect.lift or 0) <= 1
-    change = wording.lift_shown(effect) if is_relative else wording.estimate_shown(effect.absolute, metric)
-    if effect.control_mean is None:
-        return f"changes {metric.label} by {change}" if verb else f"has no clear effect on {metric.label}: {change}"
-    before, after = (wording.mean_text(mean, effect, metric) for mean in (effect.control_mean, effect.variant_mean))
-    size = f"a {'relative ' * (is_relative and metric.format == 'percent')}change of {change}"
-    if verb is None:
-        return f"has no clear effect on {metric.label}: {size}, from a baseline of {before}"
-    return f"{verb} {metric.label} from {before} to {after}, {size}"
+    def _with_side_harms(self, verdict: Verdict) -> Verdict:
+        """Names clear harm to secondary metrics and in segments. It never changes the status."""
+        shown = [variant for variant in self.variants if verdict.variant in (None, variant.name)]
+        harms = [effect for variant in shown for effect in variant.side_harms]
+        if not harms:
+            return verdict
+        heading, rest = verdict.heading, verdict.text.removeprefix(verdict.heading)
+        # These headings would otherwise read as all clear.
+        if verdict.status in ("ship", "no_effect"):
+            joint = "and" if ", but " in heading else "but"
+            named = self.say.harms_in_brief(harms, name_variant=verdict.variant is None)
+            heading = f"{heading.removesuffix('.')}, {joint} {named}."
+        findings = first_few([self.say.finding(effect) for effect in harms])
+        briefs = tuple(self.say.in_brief(effect, name_variant=verdict.variant is None) for effect in harms)
+        return replace(verdict, heading=heading, text=f"{heading}{rest} {findings}", side_harms=briefs)

@@ -12,7 +12,7 @@ A check yields nothing where it does not apply, and several findings where it lo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,10 @@ from liftwise.results.checks import CheckResult, CheckStatus, Consequence
 if TYPE_CHECKING:
     from liftwise.modelling.comparison import Comparison
     from liftwise.results.evidence import Enrolment, Evidence
+    from liftwise.stats.contrast import Contrast
+
+NEGLIGIBLE = 0.2
+"""A bias of this many standard errors raises a false-positive rate of 5% to under 5.5%."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class CheckedRun:
     plan: Plan
     evidence: Evidence
     comparison: Comparison
+    contrasts: Mapping[tuple[str, str], Contrast]
+    """By (metric, variant): the overall effect by the headline method, where there is one."""
 
     @property
     def experiment(self) -> Experiment:
@@ -41,10 +47,26 @@ class CheckedRun:
     def enrolment(self) -> Enrolment:
         return self.evidence.enrolment
 
+    def deciding(self, source: str | None = None) -> list[str]:
+        """The names of the primary metrics and guardrails; with a source, of those that read it."""
+        return [
+            outcome.name
+            for outcome in self.plan.outcomes
+            if outcome.role != "secondary"
+            if source is None or any(step.source == source for part in outcome.parts for step in part.chain)
+        ]
+
+    def could_move(self, metrics: Sequence[str], bias: float) -> bool:
+        """Whether a fault that shifts lifts by `bias` (0.01 is one point of lift) matters to any of these metrics."""
+        for (metric, _), contrast in self.contrasts.items():
+            if metric in metrics and abs(bias * (contrast.baseline or 1.0)) > NEGLIGIBLE * contrast.se:
+                return True
+        return False
+
 
 @dataclass(frozen=True)
 class Finding:
-    """What a check saw. Make one with `fine`, `warning`, `doubt` or `failure`."""
+    """What a check saw. Make one with `fine`, `warning`, `doubt`, `waiting` or `failure`."""
 
     status: CheckStatus
     message: str
@@ -52,6 +74,8 @@ class Finding:
     p_value: float | None = None
     consequence: Consequence = "none"
     heading: str | None = None
+    metrics: tuple[str, ...] = ()
+    """The metrics that it casts doubt on; all of them if empty."""
 
 
 def fine(message: str, p_value: float | None = None) -> Finding:
@@ -64,9 +88,14 @@ def warning(message: str, p_value: float | None = None) -> Finding:
     return Finding("warn", message, p_value)
 
 
-def doubt(heading: str, message: str, p_value: float | None = None) -> Finding:
+def doubt(heading: str, message: str, p_value: float | None = None, metrics: Sequence[str] = ()) -> Finding:
     """Something could explain the effect or hide a harm. No final verdict is given until it is mended or waived."""
-    return Finding("warn", message, p_value, "withholds", heading)
+    return Finding("warn", message, p_value, "withholds", heading, tuple(metrics))
+
+
+def waiting(message: str, metrics: Sequence[str] = ()) -> Finding:
+    """Data has not arrived. The verdict waits for it, and the metrics keep their final test for when it has."""
+    return Finding("warn", message, None, "waits", "Waiting for data", tuple(metrics))
 
 
 def failure(message: str, p_value: float | None = None) -> Finding:
@@ -96,6 +125,7 @@ class Check:
                 waived=None if has_passed else run.experiment.waive.get(self.name),
                 consequence=found.consequence,
                 heading=found.heading,
+                metrics=found.metrics,
                 label=self.passed if has_passed else None,
             )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from liftwise.definitions.models import Experiment
@@ -61,11 +60,17 @@ def _effect_on_compliers(fitter: Fitter, outcome: Outcome, code: int) -> Fit:
     from liftwise.stats import causal
 
     experiment, treatment = fitter.plan.experiment, str(fitter.plan.experiment.treatment)
-    propensity, variant, comparable = fitter.pair(code)
-    values = np.where(comparable, fitter.rows.outcome(outcome)[0], np.nan)
-    # The effect of the offer weights each phase of a ramp by n·p(1 - p). Overlap weights do the same.
-    estimand: causal.Estimand = "overlap" if experiment.ramps else "ate"
-    estimate = partial(causal.compliers, propensity, values, fitter.numbers(treatment), variant, estimand)
+    values = fitter.rows.outcome(outcome)[0]
+    if experiment.ramps:
+        values = np.where((fitter.shares[:, [0, code]] > 0).all(axis=1), values, np.nan)
+
+    def estimate() -> causal.Instrumented:
+        propensity, variant, comparable = fitter.pair(code)
+        # The effect of the offer weights each phase of a ramp by n·p(1 - p). Overlap weights do the same.
+        estimand: causal.Estimand = "overlap" if experiment.ramps else "ate"
+        counted = np.where(comparable, values, np.nan)
+        return causal.compliers(propensity, counted, fitter.numbers(treatment), variant, estimand)
+
     fit = fit_variant(fitter, outcome, "iv", code, Subgroup(None, None, ~np.isnan(values)), estimate)
     if len(fitter.comparison.variants) == 1:
         return replace(fit, variant=treatment)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 CheckStatus = Literal["pass", "warn", "fail"]
-Consequence = Literal["none", "withholds", "invalidates"]
+Consequence = Literal["none", "waits", "withholds", "invalidates"]
 
 BALANCED = 0.1
 """The largest gap in a covariate, in standard deviations, at which two arms count as alike."""
@@ -25,6 +25,9 @@ class CheckResult:
     label: str | None = None
     """What to call it, where that is not its name."""
 
+    metrics: tuple[str, ...] = ()
+    """The metrics that it casts doubt on; all of them if empty."""
+
     @property
     def title(self) -> str:
         """Its name in words, such as "sample ratio" or "ids present"."""
@@ -36,4 +39,13 @@ class CheckResult:
 
     @property
     def withholds(self) -> bool:
-        return self.consequence == "withholds" and self.waived is None
+        """Whether it stands in the way of a final verdict."""
+        return self.consequence in ("waits", "withholds") and self.waived is None
+
+    @property
+    def waits(self) -> bool:
+        """Whether it does so because data has not arrived."""
+        return self.consequence == "waits" and self.waived is None
+
+    def bears_on(self, metric: str) -> bool:
+        return not self.metrics or metric in self.metrics

@@ -82,7 +82,13 @@ class Verdict:
     rule: str = ""
     """The rule that fired."""
     heading: str = ""
-    """The first words of `text`: what to do."""
+    """The first sentence of `text`: what to do. It is safe to read alone."""
+    about: str | None = None
+    """The variant that the heading speaks of: the one to ship, the one that does harm, or else the best."""
+    withheld: bool = False
+    """Whether the data is incomplete or in doubt, so that the estimates are not to be relied on yet."""
+    side_harms: tuple[str, ...] = ()
+    """Clear harm to secondary metrics and in segments, each in a few words."""
 
 
 @dataclass(frozen=True)
@@ -277,6 +283,8 @@ class Result:
             "experiment": self.experiment,
             "run": self.run,
             "as_of": self.as_of.isoformat().replace("+00:00", "Z"),
+            "official": self.official,
+            "exploratory": self.exploratory,
             "control": self.control,
             "units": self.units,
             "verdict": asdict(self.verdict),

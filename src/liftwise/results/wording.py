@@ -144,15 +144,26 @@ def check_name(name: str, *, passed: bool = False) -> str:
 
 
 def headline(result: Result) -> str:
-    """The effect on the first primary metric in one line: of each variant, or of the best if there are many."""
+    """The verdict's figures in one line, for lists and messages.
+
+    It gives the first primary metric for each variant, or for the one that the verdict is about if there are many.
+    Breached guardrails and other clear harms follow.
+    """
+    verdict = result.verdict
     effects = [effect for effect in result.headlines if effect.metric == result.headlines[0].metric]
-    if not effects or result.verdict.status == "invalid":
+    if not effects or verdict.status == "invalid" or verdict.withheld:
         return NOTHING
     metric, among = result.metrics[effects[0].metric], ""
     if len(effects) > _ARMS_LISTED:
-        effects, among = [max(effects, key=lambda each: gain(each, metric))], f", the best of {len(effects)}"
+        about = verdict.about or verdict.variant or max(effects, key=lambda each: gain(each, metric)).variant
+        effects, among = [each for each in effects if each.variant == about], f", one of {len(effects)} variants"
     each_arm = [f"{result.arm_name(each.variant)} {effect_text(each, metric)}" for each in effects]
-    return f"{metric.label}: {'; '.join(each_arm)}{among}"
+    parts = [f"{metric.label}: {'; '.join(each_arm)}{among}"]
+    for effect in result.headlines:
+        if effect.is_breach:
+            guardrail, variant = result.metrics[effect.metric], result.arm_name(effect.variant)
+            parts.append(f"{variant} breaches the guardrail on {guardrail.label}: {effect_text(effect, guardrail)}")
+    return " · ".join([*parts, *verdict.side_harms[:_ARMS_LISTED]])
 
 
 def gain(effect: Effect, metric: MetricInfo) -> float:
@@ -182,6 +193,8 @@ def reading(effect: Effect, result: Result) -> tuple[str, str]:
     status, is_overall = result.verdict.status, effect.segment is None
     if status == "invalid":
         return "not to be used", "toned"
+    if any(check.withholds and check.bears_on(effect.metric) for check in result.checks):
+        return "data in doubt", "toned"
     if effect.standing is None and effect.role == "guardrail" and is_overall:
         return _READINGS["not_ruled_out"], "not_ruled_out"
     if effect.standing is None:

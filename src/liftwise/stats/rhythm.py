@@ -90,8 +90,9 @@ def _weekday_factors(counts: Floats, start: int) -> Floats:
     if np.isnan(usable).all() or np.nanmean(usable) < _BUSY:
         return factors
     padded = np.pad(usable, WEEK // 2, constant_values=np.nan)
-    around = np.ma.median(np.ma.masked_invalid(np.lib.stride_tricks.sliding_window_view(padded, WEEK)), axis=1)
-    ratios = (np.ma.masked_invalid(usable) / around).filled(np.nan)
+    alive, around = ~np.isnan(usable), np.full(len(counts), np.nan)
+    around[alive] = np.nanmedian(np.lib.stride_tricks.sliding_window_view(padded, WEEK)[alive], axis=1)
+    ratios = usable / np.where(around > 0, around, np.nan)
     for weekday in range(WEEK):
         known = np.sort(ratios[weekday::WEEK][~np.isnan(ratios[weekday::WEEK])])
         if len(known) > 1:

@@ -1,10 +1,12 @@
 """Checks on who entered the experiment, when, and in which arm."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from liftwise.conclude.presence import uneven_presence
+from liftwise.designs import ESTIMATORS
 from liftwise.designs.check import CheckedRun, Finding, check, doubt, failure, fine, warning
 from liftwise.modelling.comparison import planned_shares
 from liftwise.results.evidence import Enrolment
@@ -16,6 +18,10 @@ ALARM = 0.001
 """The p-value below which a check speaks up."""
 TELLING_ENTRY = 0.25
 """In a cohort: the share of an arm that entered on other days, above which the entry time gives the arm away."""
+DILUTING = 0.1
+"""The share of units in several arms above which the effect is too diluted for a final verdict."""
+MOSTLY_MIXED = 0.4
+"""The share of units in several arms above which the arms are no arms at all."""
 
 
 def _has_planned_split(run: CheckedRun) -> bool:
@@ -64,25 +70,40 @@ def sample_ratio(run: CheckedRun) -> Iterator[Finding]:
 
 @check("sample_ratio_by_segment", passed="ratio by segment")
 def sample_ratio_by_segment(run: CheckedRun) -> Iterator[Finding]:
-    """Tests whether every level of each segment has the same mix of arms."""
+    """Tests whether every level of each segment has the same mix of arms.
+
+    If not, the arms differ in who is in them (Simpson's paradox), unless the estimate adjusts for that column.
+    """
     segments = run.enrolment.segments
     if not (_has_planned_split(run) and segments):
         return
+    adjusted = run.experiment.covariates if ESTIMATORS[run.plan.method].uses_cuped else ()
     p_values = {name: independence_p_value(each.counts.draws.swapaxes(0, 1)) for name, each in segments.items()}
-    name = min(p_values, key=lambda each: p_values[each])
-    p_value = min(p_values[name] * len(p_values), 1.0)
-    if p_value >= ALARM:
-        yield fine(f"Every segment has the same mix of arms ({p_equals(p_value)}).", p_value)
-        return
-    table = segments[name].counts.draws.sum(axis=1)
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    level = int(((table - expected) ** 2 / np.maximum(expected, 1)).sum(axis=1).argmax())
-    yield warning(
-        f"Where {name} is {segments[name].levels[level]}, the split is {_shares(run.enrolment.arms, table[level])}, "
-        f"unlike the rest ({p_equals(p_value)}). Look at logging there, and at whether the treatment changes this "
-        "column.",
-        p_value,
-    )
+    p_values = {name: min(p_value * len(segments), 1.0) for name, p_value in p_values.items()}
+    if (smallest := min(p_values.values())) >= ALARM:
+        yield fine(f"Every segment has the same mix of arms ({p_equals(smallest)}).", smallest)
+    for name, p_value in p_values.items():
+        if p_value >= ALARM:
+            continue
+        table = segments[name].counts.draws.sum(axis=1)
+        expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+        level = int(((table - expected) ** 2 / np.maximum(expected, 1)).sum(axis=1).argmax())
+        seen = (
+            f"Where {name} is {segments[name].levels[level]}, the split is "
+            f"{_shares(run.enrolment.arms, table[level])}, unlike the rest ({p_equals(p_value)})."
+        )
+        if name in adjusted:
+            yield warning(
+                f"{seen} The estimates adjust for {name}, which is right if it was fixed before entry.", p_value
+            )
+            continue
+        yield doubt(
+            f"The arms differ in {name}: no verdict yet",
+            f"{seen} That alone can look like an effect. If one arm loses units there, mend the logging. If the "
+            f"arms were drawn with other shares by {name}, add it to 'covariates' to compare like with like. "
+            "If the treatment changes it, remove it from 'segments'.",
+            p_value,
+        )
 
 
 @check("entry_times")
@@ -99,9 +120,10 @@ def entry_times(run: CheckedRun) -> Iterator[Finding]:
     seen = (
         f"The arms entered on different days: {apart:.0%} of one arm would have to move to match ({p_equals(p_value)})."
     )
+    finding: Callable[[str, float], Finding]
     if run.plan.randomized:
         advice = "Pooling such days is biased. If the split was changed, declare it in 'ramps'; else look at logging."
-        finding = failure if p_value < ALARM**2 else warning
+        finding = failure if p_value < ALARM**2 else partial(doubt, "The arms entered on different days")
     elif apart > TELLING_ENTRY and not run.experiment.adoption:
         advice = "Entry time gives the arm away. Define time zero alike in all arms; for an opt-in, use 'adoption'."
         finding = failure
@@ -117,13 +139,15 @@ def inclusion(run: CheckedRun) -> Iterator[Finding]:
     if run.plan.randomized:
         for reason in run.enrolment.left_out:
             if reason in ("not triggered", "no cluster") or reason.startswith("excluded"):
-                yield _loss_by_arm(run.enrolment, reason)
+                yield _loss_by_arm(run, reason)
     for message in uneven_presence(run.evidence, run.comparison).values():
         yield warning(message)
 
 
-def _loss_by_arm(enrolment: Enrolment, reason: str) -> Finding:
-    """An uneven loss selects on the treatment, and fails. An uneven exclusion only warns: it may be the cure."""
+def _loss_by_arm(run: CheckedRun, reason: str) -> Finding:
+    """An uneven loss selects on the treatment, and fails. An uneven exclusion does too, unless it is the cure: that
+    is, unless the arms are uneven with those units and even without them."""
+    enrolment = run.enrolment
     kept, left_out = enrolment.entered.draws.sum(axis=0), enrolment.left_out[reason]
     lost = left_out.units if reason == "no cluster" else left_out.draws
     p_value = independence_p_value(np.stack([kept, lost], axis=1))
@@ -132,7 +156,12 @@ def _loss_by_arm(enrolment: Enrolment, reason: str) -> Finding:
     seen = f"{capitalised(reason)}: {by_arm} ({p_equals(p_value)})."
     if p_value < ALARM:
         message = f"{seen} The treatment may decide who is left out. Use a rule that it cannot affect."
-        return warning(message, p_value) if reason.startswith("excluded") else failure(message, p_value)
+        if not reason.startswith("excluded"):
+            return failure(message, p_value)
+        is_cure = split_p_value(kept + lost, planned_shares(run.plan, enrolment)) < ALARM
+        if is_cure or not run.could_move(run.deciding(), float(np.ptp(rates))):
+            return warning(message, p_value)
+        return doubt("An exclusion hits the arms unevenly: no verdict yet", message, p_value)
     if reason == "no cluster":
         return warning(f"{seen} They are left out: give each a cluster, if only of its own.", p_value)
     return fine(seen, p_value)
@@ -140,7 +169,10 @@ def _loss_by_arm(enrolment: Enrolment, reason: str) -> Finding:
 
 @check("multiple_arms", passed="one arm each")
 def multiple_arms(run: CheckedRun) -> Iterator[Finding]:
-    """Counts the units, and the clusters, that were seen in more than one arm."""
+    """Counts the units, and the clusters, that were seen in more than one arm.
+
+    They shrink the effect by at most their share, so a few need no consequence. Nor do those that a ramp moved.
+    """
     enrolment = run.enrolment
     if not run.experiment.variant or not (run.plan.assignment.time or enrolment.mixed_clusters):
         return
@@ -152,14 +184,22 @@ def multiple_arms(run: CheckedRun) -> Iterator[Finding]:
     if not seen:
         yield fine("No unit was seen in more than one arm.")
         return
+    share = 0.0 if enrolment.stops else enrolment.in_several_arms / enrolment.entered.units.sum()
+    if share > MOSTLY_MIXED:
+        yield failure(
+            f"Seen in several arms: {listing(seen)}. The assignment probably holds other experiments' rows too: add "
+            "a 'where' that picks only this one's. If it does not, arms are drawn anew for each visit: name the id "
+            "by which they are drawn as the 'unit'."
+        )
+        return
     message = (
         f"Seen in several arms: {listing(seen)}. Each unit stays in its first, which keeps the comparison fair "
-        "but dilutes the effect. Assign by a steadier id."
+        "but dilutes the effect. Check that 'where' picks only this experiment's rows, or assign by a steadier id."
     )
     for phase, stop in enrolment.stops.items():
         last_day = run.plan.dates.day(stop)
         message += f" A ramp moved the units of phase {phase + 1}, so its outcomes end on {last_day} in all arms."
-    yield warning(message)
+    yield doubt("Many units saw several arms: no verdict yet", message) if share > DILUTING else warning(message)
 
 
 @check("unknown_arms", passed="known arms")
@@ -193,7 +233,7 @@ def missing_ids(run: CheckedRun) -> Iterator[Finding]:
 
 @check("exposed_before_start", passed="no early exposure")
 def exposed_before_start(run: CheckedRun) -> Iterator[Finding]:
-    """Counts the units that had the treatment before their entry."""
+    """Counts the units that had the treatment before their entry. That biases nothing unless their history holds it."""
     experiment, early = run.experiment, run.enrolment.treated_earlier
     if not (experiment.adoption or (run.plan.assignment.time and experiment.start)):
         return
@@ -210,4 +250,9 @@ def exposed_before_start(run: CheckedRun) -> Iterator[Finding]:
         )
     else:
         advice = "Their pre-period ends at that first exposure, so CUPED stays fair; early effects are not seen."
-    yield warning(f"{_some_units(early, run.enrolment)} had {what}. {advice}")
+    message = f"{_some_units(early, run.enrolment)} had {what}. {advice}"
+    is_in_history = experiment.pre_period_end == "start" and ESTIMATORS[run.plan.method].uses_cuped
+    if is_in_history and early > DILUTING * run.enrolment.entered.units.sum():
+        yield doubt("The pre-period holds treated time: no verdict yet", message)
+    else:
+        yield warning(message)

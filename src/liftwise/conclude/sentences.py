@@ -1,0 +1,113 @@
+"""The sentences of which a verdict is made. They start in lower case, so that they can follow "So far, "."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from liftwise.conclude.variants import VariantEffects
+from liftwise.definitions.plan import Plan
+from liftwise.designs import design_of
+from liftwise.results import wording
+from liftwise.results.evidence import ModelEvidence
+from liftwise.results.figures import arm, capitalised, listing, percent, setting
+from liftwise.results.result import Effect, MetricInfo
+
+MOST_TOLD = 3
+"""Past this many findings of one kind, a verdict points to the scorecard."""
+
+
+def first_few(sentences: Sequence[str]) -> str:
+    """The first few distinct sentences, capitalised, as one text."""
+    distinct = list(dict.fromkeys(map(capitalised, sentences)))
+    if len(distinct) > MOST_TOLD:
+        return " ".join([*distinct[:MOST_TOLD], "The scorecard has the rest."])
+    return " ".join(distinct)
+
+
+@dataclass(frozen=True)
+class Narrator:
+    """Puts one run's effects into words."""
+
+    plan: Plan
+    metrics: Mapping[str, MetricInfo]
+    models: ModelEvidence | None
+    has_several_variants: bool
+
+    def arm(self, name: str) -> str:
+        return arm(name, self.plan.experiment.variant)
+
+    def finding(self, effect: Effect, subject: str | None = None) -> str:
+        """One effect as a sentence. It names a direction only if the interval does.
+
+        For example: “banner” raises revenue from $4.00 to $4.20, a change of +5.0% (+2.1% to +7.9%).
+        """
+        metric = self.metrics[effect.metric]
+        if effect.ci_low is None or effect.ci_high is None:
+            return f"the effect of “{self.arm(effect.variant)}” on {metric.label} has no interval. {effect.reason}"
+        subject = subject or design_of(self.plan).subject(self.plan, self.models, effect.variant)
+        sentence = f"{subject} {_movement(effect, metric)}"
+        if effect.segment:
+            sentence = f"where {effect.segment} is {effect.level}, {sentence}"
+        if effect.is_breach:
+            sentence += f", beyond the {setting(metric.margin or 0)} that is tolerated"
+        return f"{sentence}."
+
+    def in_brief(self, effect: Effect, *, name_variant: bool = True) -> str:
+        """A clear effect in a few words for a heading, such as "latency is up 20% where platform is android"."""
+        metric, estimate = self.metrics[effect.metric], effect.estimate or 0.0
+        if wording.lift_speaks(effect):
+            size = percent(abs(effect.lift or 0), wording.width(effect.lift_low, effect.lift_high), signed=False)
+        else:
+            precision = wording.width(effect.ci_low, effect.ci_high)
+            size = wording.amount(abs(estimate), metric, precision, change=True).removeprefix("+")
+        brief = f"{metric.label} is {'up' if estimate > 0 else 'down'} {size}"
+        if effect.segment:
+            brief += f" where {effect.segment} is {effect.level}"
+        if name_variant and self.has_several_variants:
+            brief += f" with “{self.arm(effect.variant)}”"
+        return brief
+
+    def harms_in_brief(self, harms: Sequence[Effect], *, name_variant: bool = True) -> str:
+        """The first two metrics or segments that are harmed, for a heading, and how many more there are."""
+        firsts: dict[tuple[str, str | None, str | None], Effect] = {}
+        for effect in harms:
+            firsts.setdefault((effect.metric, effect.segment, effect.level), effect)
+        named = [self.in_brief(effect, name_variant=name_variant) for effect in list(firsts.values())[:2]]
+        if len(firsts) > 2:
+            named.append(f"{len(firsts) - 2} more got worse")
+        return listing(named)
+
+    def uncleared(self, guardrail: Effect) -> str:
+        """Says that a guardrail is neither cleared nor breached."""
+        metric = self.metrics[guardrail.metric]
+        harm = f"a {'fall' if metric.direction == 'increase' else 'rise'} of {setting(metric.margin or 0)}"
+        return (
+            f"“{self.arm(guardrail.variant)}” has not cleared a guardrail: {harm} in {metric.label} is not ruled out."
+        )
+
+    def payoff(self, variant: VariantEffects) -> str:
+        """Sets the variant's effect on the first primary metric beside its cost."""
+        first = variant.primaries[0]
+        metric = self.metrics[first.metric]
+        cost = wording.amount(variant.cost, metric, change=True).removeprefix("+")
+        outcome = {"covers its cost": "covers", "falls short": "does not cover"}.get(
+            str(variant.payoff), "may not cover"
+        )
+        change = wording.estimate_text(first.absolute, metric)
+        return f"with “{self.arm(variant.name)}”, the change of {change} for each unit {outcome} the cost of {cost}."
+
+
+def _movement(effect: Effect, metric: MetricInfo) -> str:
+    """What the effect does to the metric, as the part of a sentence after its subject."""
+    # A lift over 100% often has a baseline that is itself a change, such as weight gained, and then means little.
+    is_relative = wording.lift_speaks(effect) and abs(effect.lift or 0) <= 1
+    change = wording.lift_shown(effect) if is_relative else wording.estimate_shown(effect.absolute, metric)
+    rises, falls = (effect.ci_low or 0) > 0, (effect.ci_high or 0) < 0
+    if effect.control_mean is None:
+        if rises or falls:
+            return f"changes {metric.label} by {change}"
+        return f"has no clear effect on {metric.label}: {change}"
+    before, after = (wording.mean_text(mean, effect, metric) for mean in (effect.control_mean, effect.variant_mean))
+    size = f"a relative change of {change}" if is_relative and metric.format == "percent" else f"a change of {change}"
+    if rises or falls:
+        return f"{'raises' if rises else 'lowers'} {metric.label} from {before} to {after}, {size}"
+    return f"has no clear effect on {metric.label}: {size}, from a baseline of {before}"

@@ -1,0 +1,106 @@
+"""Each variant's effects, sorted by what they mean for the decision: wins, harms and open questions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from liftwise.conclude.effects import as_gain
+from liftwise.results import wording
+from liftwise.results.result import Effect, MetricInfo
+
+Payoff = Literal["covers its cost", "unclear", "falls short"]
+
+
+@dataclass(frozen=True)
+class VariantEffects:
+    """One variant's effects by the headline method, overall and in each segment."""
+
+    name: str
+    effects: list[Effect]
+    metrics: Mapping[str, MetricInfo]
+    cost: float
+    """Of treating one unit, in the first primary metric's units."""
+
+    @property
+    def primaries(self) -> list[Effect]:
+        return [effect for effect in self.effects if effect.role == "primary" and effect.segment is None]
+
+    @property
+    def wins(self) -> list[Effect]:
+        return [effect for effect in self.primaries if effect.standing == "win"]
+
+    @property
+    def without_interval(self) -> list[Effect]:
+        return [effect for effect in self.primaries if effect.standing is None]
+
+    @property
+    def has_guardrails(self) -> bool:
+        return any(effect.guardrail for effect in self.effects)
+
+    @property
+    def uncleared(self) -> list[Effect]:
+        """The guardrails that are neither cleared nor breached."""
+        return [effect for effect in self.effects if effect.guardrail == "not_ruled_out"]
+
+    @property
+    def harms(self) -> list[Effect]:
+        """What rules it out: breached guardrails, then lost primary metrics."""
+        lost = [effect for effect in self.primaries if effect.standing == "loss" and not effect.is_breach]
+        return [*(effect for effect in self.effects if effect.is_breach), *lost]
+
+    @property
+    def possible_breaches(self) -> list[Effect]:
+        """The guardrails that clearly got worse, and perhaps by more than their margin."""
+        return [effect for effect in self.uncleared if self._is_worse(effect) and effect not in self.harms]
+
+    @property
+    def side_harms(self) -> list[Effect]:
+        """Clear harm that does not decide: to a secondary metric, or in one level of a segment."""
+        losses = [effect for effect in self.effects if effect.standing == "loss"]
+        secondary = [effect for effect in losses if effect.role == "secondary" and effect.segment is None]
+        harmed_overall = {effect.metric for effect in (*self.harms, *secondary)}
+        in_segments = [effect for effect in losses if effect.segment and effect.metric not in harmed_overall]
+        return [*secondary, *(effect for effect in in_segments if not self._is_tolerated(effect))]
+
+    @property
+    def payoff(self) -> Payoff | None:
+        """Whether the gain in the first primary metric is more than the cost; None where there is no cost."""
+        first = self.primaries[0]
+        if self.cost <= 0:
+            return None
+        if first.ci_low is None or first.ci_high is None:
+            return "unclear"
+        worst, best = as_gain(self.metrics[first.metric].direction, first.ci_low, first.ci_high)
+        if worst > self.cost:
+            return "covers its cost"
+        return "falls short" if best < self.cost else "unclear"
+
+    @property
+    def ships(self) -> bool:
+        is_blocked = self.harms or self.without_interval or self.uncleared or self.payoff in ("unclear", "falls short")
+        return bool(self.wins) and not is_blocked
+
+    def is_within(self, effect: Effect, mde: float | None) -> bool:
+        """Whether the effect's interval rules out a lift of `mde` in both directions."""
+        if mde is None or effect.lift_low is None or effect.lift_high is None:
+            return False
+        return -mde < effect.lift_low and effect.lift_high < mde
+
+    def _is_worse(self, effect: Effect) -> bool:
+        if effect.ci_low is None or effect.ci_high is None:
+            return False
+        return as_gain(self.metrics[effect.metric].direction, effect.ci_low, effect.ci_high)[1] < 0
+
+    def _is_tolerated(self, effect: Effect) -> bool:
+        margin = self.metrics[effect.metric].margin
+        return margin is not None and effect.lift is not None and abs(effect.lift) <= margin
+
+
+def by_variant(effects: Sequence[Effect], metrics: Mapping[str, MetricInfo], cost: float) -> list[VariantEffects]:
+    """The variants, the best on the first primary metric first."""
+    grouped: dict[str, list[Effect]] = {}
+    for effect in effects:
+        if effect.headline:
+            grouped.setdefault(effect.variant, []).append(effect)
+    variants = [VariantEffects(name, own, metrics, cost) for name, own in grouped.items()]
+    return sorted(variants, key=lambda each: -wording.gain(each.primaries[0], metrics[each.primaries[0].metric]))
