@@ -70,8 +70,11 @@ def slack_message(digest: Digest, links: Links) -> dict[str, Any]:
 
 
 def _in_brief(entry: Entry) -> Entry:
-    """The entry with only the start of its text."""
-    return replace(entry, text=shorten(entry.text, _BRIEF_LENGTH, placeholder=" …"), details=())
+    """The entry with only its verdict's heading and side harms, or without a verdict the start of its text."""
+    text = shorten(entry.text, _BRIEF_LENGTH, placeholder=" …")
+    if entry.heading and entry.text.startswith(entry.heading) and not entry.errors:
+        text = entry.heading
+    return replace(entry, text=text, details=()).with_whole_verdict()
 
 
 def _paragraphs(digest: Digest, links: Links) -> list[str]:

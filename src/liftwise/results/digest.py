@@ -1,6 +1,6 @@
 """What a report tells a team at one moment, sorted by what needs doing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -9,6 +9,9 @@ from liftwise.results import wording
 GROUPS = {
     "broken": "Broken",
     "breached": "Guardrail breached",
+    "worse": "Primary metric worse",
+    "doubtful": "Data in doubt",
+    "waiting": "Waiting for data",
     "ready": "Ready to decide",
     "overdue": "Overdue",
     "decided": "Newly decided",
@@ -16,7 +19,7 @@ GROUPS = {
     "planned": "Planned",
     "closed": "Decided earlier",
 }
-_URGENT = ("broken", "breached", "ready", "overdue")
+_URGENT = ("broken", "breached", "worse", "doubtful", "waiting", "ready", "overdue")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,19 @@ class Entry:
     verdict: str | None = None
     errors: tuple[str, ...] = ()
     """What could not be computed."""
+    heading: str | None = None
+    """The heading of the verdict, as on the run's page."""
+    side_harms: tuple[str, ...] = ()
+    """The verdict's clear harms to secondary metrics and in segments."""
+
+    def with_whole_verdict(self) -> "Entry":
+        """Adds lines for the verdict's heading and for its side harms, where the entry does not give them yet."""
+        details, told = list(self.details), " ".join([self.text, *self.details])
+        if self.heading and self.heading not in told:
+            details, told = [self.heading, *details], f"{told} {self.heading}"
+        if untold := [harm for harm in self.side_harms if harm not in told]:
+            details.append(f"Also: {'; '.join(untold)}.")
+        return replace(self, details=tuple(details))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from liftwise.errors import ConnectionLost, DefinitionError, NoUnits, Outage, St
 from liftwise.results.digest import Digest, Entry
 from liftwise.results.history import Run
 from liftwise.results.result import Result
-from liftwise.schedule.entries import broken_entry, entry_of, planned_entry
+from liftwise.schedule.entries import broken_entry, entry_of, planned_entry, result_is_complete
 from liftwise.store.digests import Digests
 
 WEEK, DAY = timedelta(days=7), timedelta(days=1)
@@ -177,16 +177,19 @@ class ReportBuild:
     def _reusable_result(self, plan: Plan, history: list[Run]) -> Result | None:
         """Finds a stored run of the same definition that makes a new one needless.
 
-        That is a run as of this very moment, or for a decided experiment one that read all the data up to the decision.
+        That is a run as of this very moment, or for a decided experiment one that read all the data up to the decision,
+        and found none of it missing or in doubt.
         A rehearsal, which was run before its own `as_of`, does not count once that time has come.
         """
         decided, lag = plan.dates.decided, max(source.lag for source in plan.experiment.sources.values())
         for run in history:
             is_rehearsal = run.created_at < run.as_of <= datetime.now(UTC)
             is_same = self.reuse and run.as_of == self.as_of and run.version == VERSION
-            is_complete = decided is not None and decided + lag <= run.as_of <= self.as_of
-            if not is_rehearsal and (is_same or is_complete):
-                result = self.session.runs.result(run.run)
-                if result.definition == plan.definition() and not result.errors:
-                    return result
+            is_past_decision = decided is not None and decided + lag <= run.as_of <= self.as_of
+            if is_rehearsal or not (is_same or is_past_decision):
+                continue
+            result = self.session.runs.result(run.run)
+            if result.definition == plan.definition():
+                # Only the latest such run counts, because that is the one on the experiment's page.
+                return result if result_is_complete(result) or (is_same and not result.errors) else None
         return None

@@ -1,14 +1,13 @@
-"""What a digest says of each experiment."""
+"""What a digest says of each experiment. It repeats the verdict, and judges nothing anew."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 
-from liftwise.conclude.effects import guardrail_state
 from liftwise.definitions.plan import Plan
 from liftwise.measure.reuse import WORDING, changed_keys
 from liftwise.results import wording
 from liftwise.results.digest import Entry
-from liftwise.results.result import Result
+from liftwise.results.result import Effect, Result
 
 OVERDUE = timedelta(days=7)
 _DECISIVE_VERDICTS = ("ship", "dont_ship", "no_effect")
@@ -36,61 +35,99 @@ def entry_of(
     `earlier` is the run that readers saw last time, at `since`, under the heading `previous_group`. Dates are shown in
     `zone`, the readers' time zone.
     """
-    group, text, details = _group(plan, result, since, previous_group), result.verdict.text, []
+    verdict, group = result.verdict, _group(plan, result, since, previous_group)
+    text, details = verdict.text, []
     decision = plan.experiment.decision
     if decision and plan.dates.decided:
         outcome = " ".join(filter(None, [decision.outcome.replace("_", " "), decision.variant]))
-        text = f"Decided on {wording.day(decision.date)}: {outcome}. {decision.note or ''}".strip()
-        details = [result.verdict.text if result.verdict.status == "invalid" else wording.headline(result)]
+        decided = f"Decided on {wording.day(decision.date)}: {outcome}. {decision.note or ''}".strip()
+        if group in ("decided", "closed") and _has_figures(result):
+            text, details = decided, [f"{verdict.heading} {wording.headline(result)}."]
+        elif group in ("decided", "closed"):
+            text, details = decided, [verdict.text]
+        else:
+            details = [decided]
     elif group == "running":
-        text, details = _progress_text(result), list(_running_details(result, earlier, zone))
-    elif group == "breached":
-        details = list(_breaches(plan, result))
+        text, details = (
+            f"{verdict.heading} {_progress_text(plan, result)}",
+            list(_running_details(result, earlier, zone)),
+        )
     elif group == "overdue" and result.progress and result.progress.finish:
         details = [f"It has waited for a decision since {wording.day(result.progress.finish)}."]
-    if result.errors:
-        text, details = f"Not every metric could be computed. {' '.join(result.errors)}", [text]
-    warnings = [wording.check_name(check.name) for check in result.checks if check.status != "pass"]
-    already_told = result.verdict.status == "invalid" or (text == result.verdict.text and not result.randomized)
-    if warnings and not already_told:
-        details.append(f"See the checks: {wording.listing(list(dict.fromkeys(warnings)))}.")
-    owner, verdict = plan.experiment.owner, result.verdict.status
-    return Entry(plan.name, result.title, group, text, tuple(details), owner, result.run, verdict, result.errors)
+    if untold := [error for error in result.errors if error not in text]:
+        text = f"{text} Not every metric could be computed. {' '.join(untold)}"
+    entry = Entry(
+        experiment=plan.name,
+        title=result.title,
+        group=group,
+        text=text,
+        details=(*details, *_warnings(result, text)),
+        owner=plan.experiment.owner,
+        run=result.run,
+        verdict=verdict.status,
+        errors=result.errors,
+        heading=verdict.heading,
+        side_harms=verdict.side_harms,
+    )
+    return entry.with_whole_verdict()
 
 
 def _group(plan: Plan, result: Result, since: datetime, previous_group: str | None) -> str:
     """Chooses the digest's heading for an experiment, as a key of `GROUPS`."""
-    progress = result.progress
-    if plan.dates.decided and not result.errors:
+    progress, verdict = result.progress, result.verdict
+    if plan.dates.decided and result_is_complete(result):
         # A decision may be written down days after its date, and is news all the same.
         is_news = previous_group not in ("decided", "closed") if previous_group else plan.dates.decided > since
         return "decided" if is_news else "closed"
-    if result.errors or result.verdict.status == "invalid":
+    if result.errors or verdict.status == "invalid":
         return "broken"
-    if any(_breaches(plan, result)):
-        return "breached"
+    if harms := _sound_harms(plan, result):
+        return "breached" if any(effect.is_breach for effect in harms) else "worse"
+    if verdict.withheld:
+        doubts = [check for check in result.checks if check.withholds]
+        return "waiting" if doubts and all(check.waits for check in doubts) else "doubtful"
+    if verdict.status == "keep_running":
+        return "running"
     if progress and progress.finished and progress.finish and plan.dates.day(result.as_of) >= progress.finish + OVERDUE:
         return "overdue"
-    if progress is None or progress.finished or result.verdict.status in _DECISIVE_VERDICTS:
+    if progress is None or progress.finished or verdict.status in _DECISIVE_VERDICTS:
         return "ready"
     return "running"
 
 
-def _breaches(plan: Plan, result: Result) -> Iterator[str]:
-    """Yields a sentence for each guardrail that a variant has breached."""
-    outcomes = {outcome.name: outcome for outcome in plan.outcomes}
-    for effect in result.headlines:
-        metric = result.metrics[effect.metric]
-        if guardrail_state(outcomes[effect.metric], effect) == "breached":
-            change, margin = wording.effect_text(effect, metric), wording.setting(metric.margin or 0)
-            yield f"{effect.variant} changes {metric.label} by {change}; a loss of {margin} is tolerated."
+def result_is_complete(result: Result) -> bool:
+    """Whether every metric was computed, on data that no check found to be missing or in doubt."""
+    return not (result.errors or result.verdict.withheld or any(check.withholds for check in result.checks))
 
 
-def _progress_text(result: Result) -> str:
+def _sound_harms(plan: Plan, result: Result) -> list[Effect]:
+    """The breached guardrails and the arms' lost primary metrics, less those whose data is in doubt."""
+    doubts = [check for check in result.checks if check.withholds]
+    harms = [effect for effect in result.headlines if effect.is_breach]
+    if plan.has_arms:
+        harms += [effect for effect in result.headlines if effect.role == "primary" and effect.standing == "loss"]
+    return [harm for harm in harms if not any(check.bears_on(harm.metric) for check in doubts)]
+
+
+def _has_figures(result: Result) -> bool:
+    """Whether the result has estimates that may be quoted."""
+    return wording.headline(result) != wording.NOTHING
+
+
+def _warnings(result: Result, text: str) -> list[str]:
+    """A line that names the checks that did not pass, unless the entry's `text` has dealt with them."""
+    titles = [check.title for check in result.checks if check.status != "pass" and check.message not in text]
+    already_told = result.verdict.status == "invalid" or (result.verdict.text in text and not result.randomized)
+    if already_told or not titles:
+        return []
+    return [f"See the checks: {wording.listing(list(dict.fromkeys(titles)))}."]
+
+
+def _progress_text(plan: Plan, result: Result) -> str:
     """Says how many units a running experiment has, and how far it is from its end."""
     progress, units = result.progress, wording.count(sum(result.units.values()), "unit")
     if progress is None or progress.finish is None:
-        return f"{units} so far, with no planned end."
+        return f"{units} so far." if plan.dates.end else f"{units} so far, with no planned end."
     return f"{units} so far; {progress.share_done or 0:.0%} of the way to {wording.day(progress.finish)}."
 
 
@@ -100,7 +137,7 @@ def _running_details(result: Result, earlier: Result | None, zone: tzinfo) -> It
     if earlier is None:
         return
     units = sum(result.units.values()) - sum(earlier.units.values())
-    then = "It was invalid then" if earlier.verdict.status == "invalid" else f"Then, {wording.headline(earlier)}"
+    then = f"Then, {wording.headline(earlier)}" if _has_figures(earlier) else "Its figures were not to be used then"
     yield f"Since {wording.day(earlier.as_of.astimezone(zone))}: {units:+,} units. {then}."
     changed = changed_keys(earlier.definition, result.definition)
     if keys := [key for key, kind in changed.items() if kind not in WORDING]:
