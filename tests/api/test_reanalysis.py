@@ -126,7 +126,9 @@ def test_a_reanalysis_is_marked_and_never_replaces_the_official_readout(tmp_path
     assert (again["parent"], again["as_of"]) == (official["run"], official["as_of"]) and "queried again" in call.err
     own = (project.site / "runs" / f"{again['run']}.html").read_text()
     assert "Exploratory reanalysis" in own and "exclude.few: (not set) → spend &lt; 8.5" in own
-    assert (project.site / "test.html").read_text() == page and "Exploratory" not in page
+    before_history, _, history = (project.site / "test.html").read_text().partition('<section id="history">')
+    assert before_history.partition("<main>")[2] in page and "Exploratory" not in page
+    assert f'href="runs/{again["run"]}.html"' in history
     assert cli("reanalyze", "test", "--json").json[0]["parent"] == official["run"]
     for setting in ("as_of=2026-01-01", "alhpa=0.1", "control=z"):
         assert cli("reanalyze", "test", "--set", setting).status == 2
@@ -145,9 +147,9 @@ def test_a_column_keeps_its_meaning_when_a_shared_metric_of_its_name_goes(tmp_pa
 def test_a_users_own_learner_is_asked_for_only_when_models_are_fitted_again(tmp_path):
     project = event_project(tmp_path, users=600, design="observational")
     first = project.run("test", AFTER, learner=(LinearRegression(), LogisticRegression(max_iter=1000)))
-    assert list(project.reanalyze("test", alpha=0.2).effects.estimate) == list(first.effects.estimate)
+    assert list(project.reanalyze(first.run, alpha=0.2).effects.estimate) == list(first.effects.estimate)
     with pytest.raises(DefinitionError, match="Pass it again"):
-        project.reanalyze("test", method="ipw")
+        project.reanalyze(first.run, method="ipw")
 
 
 def test_diff_tells_more_time_from_late_rows_and_from_a_changed_definition(tmp_path, cli):

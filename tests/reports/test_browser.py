@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from liftwise import Project, analyze, drivers
+from liftwise import DefinitionError, Project, analyze, drivers
 from liftwise.reports.messages import mail_message
 from liftwise.reports.site import Links
 from liftwise.results.digest import GROUPS
@@ -26,6 +26,10 @@ KINDS = {
     "what_if": "What if a rule",
     "reanalysis": "Exploratory reanalysis",
     "history": "Official runs",
+    "superseded": "A newer run exists",
+    "exploratory": "alpha was overridden",
+    "failed": "The latest attempt failed",
+    "no_readout": "No official readout",
     "instrument": "first-stage F",
     "dose": "one more unit",
     "ten_arms": "in 10 arms",
@@ -72,11 +76,21 @@ def pages(shop, tmp_path_factory):
         if file.stem != "checkout":
             file.write_text(re.sub("(?m)^segments:.*", "", file.read_text()))
     now, early = "2026-04-01", project.run("search_ranking", as_of="2026-03-09")
-    made = {"running": project.pages.write_run(early.result)}
+    made = {"running": shutil.copy(project.pages.write_run(early.result), project.site / "runs" / "early.html")}
+    made["superseded"] = project.site / "runs" / f"{early.run}.html"
     demo = {"winner": "checkout", "invalid": "free_shipping", "observational": "wishlist", "what_if": "coupon"}
     for kind, name in (demo | {"history": "search_ranking"}).items():
         made[kind] = project.publish(project.run(name, as_of=now))
     made["reanalysis"] = project.publish(project.reanalyze("search_ranking", alpha=0.1))
+    made["exploratory"] = project.publish(project.run("search_ranking", as_of=now, alpha=0.1))
+    for kind in ("failed", "no_readout"):
+        made[kind] = project.site / f"{kind}.html"
+    file = shutil.copy(project.root / "experiments/search_ranking.yaml", project.root / "experiments/failed.yaml")
+    project.run("failed", as_of="2026-03-09")
+    for name in ("failed", "no_readout"):
+        file.with_stem(name).write_text("alhpa: 0.1")
+        with pytest.raises(DefinitionError):
+            project.run(name, as_of=now)
     made["drivers"] = project.site / "drivers" / "spend.html"
     drivers(units(size=400, y=0.5).assign(**{HOSTILE: np.arange(400) % 7}), "y", html=made["drivers"])
     digest, _ = build_report(project, "weekly", now, reuse=True)

@@ -26,7 +26,9 @@ def assert_whole(project, runs_before=(), pages_before=()):
     assert rows == {run.run: len(project.runs.result(run.run).effects) for run in runs}
     now = pages(project)
     assert {*pages_before} <= {*now} and all(text.endswith("</html>") for text in now.values())
-    assert all(now[path] == pages_before[path] for path in pages_before if path.parent.name == "runs")
+    for path in pages_before:
+        if path.parent.name == "runs":
+            assert now[path] == pages_before[path] or "A newer run exists" in now[path]
     return runs, now
 
 
@@ -41,7 +43,8 @@ class StoreScenarios:
 
     def test_effects_are_rows_that_plain_sql_reads(self, tmp_path, store):
         project = file_project(tmp_path, store=store)
-        readout = project.run("test", as_of="2026-01-05T10:00+05:30", title="Nul \0 and ünïcode", owner="growth")
+        edit(tmp_path, "experiments/test.yaml", title="Nul \0 and ünïcode", owner="growth")
+        readout = project.run("test", as_of="2026-01-05T10:00+05:30")
         project.reanalyze("test", alpha=0.2)
         query = (
             "select owner, estimate, ci_low, p_value from effects e join runs using (run) where official and e.headline"

@@ -88,7 +88,7 @@ def leaves(value, path=""):
 
 def assert_same(one, other, but=()):
     """Two results, in every number and word."""
-    ignored = ("run", "sql", "reanalysis", *but)
+    ignored = ("run", "sql", "reanalysis", "exploratory", *but)
     first, second = ({k: v for k, v in asdict(result).items() if k not in ignored} for result in (one, other))
     near = {k: pytest.approx(v, rel=1e-7, abs=1e-10) if isinstance(v, float) else v for k, v in leaves(second).items()}
     found = leaves(first)

@@ -1,10 +1,12 @@
 import json
+import lzma
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from alembic.config import main as alembic
 from alembic.script import ScriptDirectory
 
@@ -13,13 +15,17 @@ from liftwise import Project
 from liftwise.errors import NotStored
 from liftwise.schedule import take_turn
 from liftwise.store.codec import encode
+from liftwise.store.compression import compress, decompress
 from liftwise.store.database import MIGRATIONS, REVISIONS
 from liftwise.store.digests import Digests
+from liftwise.store.schema import runs
+from tests.store.record_scenarios import RecordScenarios
 from tests.store.scenarios import StoreScenarios, assert_whole
 from tests.store.support import (
     AFTER,
     MONDAY,
     NEXT_MONDAY,
+    edit,
     event_project,
     file_project,
     finish,
@@ -28,12 +34,13 @@ from tests.store.support import (
     start,
     tables,
 )
+from tests.store.upgrade_scenarios import UpgradeScenarios
 from tests.warehouses import Shop
 
 HERE = Path(__file__).parent
 
 
-class TestSqlite(StoreScenarios):
+class TestSqlite(StoreScenarios, RecordScenarios, UpgradeScenarios):
     @pytest.fixture
     def store(self):
         return "sqlite:///deep/100% new/runs.db"
@@ -84,6 +91,54 @@ def test_the_first_format_opens_whole(tmp_path):
     assert leaves(json.loads(digest)).items() <= leaves(json.loads(encode(digests.load(*digests.editions())))).items()
 
 
+def test_the_second_format_opens_whole(tmp_path):
+    shutil.copyfile(HERE / "second_format.db", tmp_path / "runs.db")
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as store:
+        stored = store.execute("select run, contents from runs").fetchall()
+    put(tmp_path, "liftwise.yaml", {"store": "sqlite:///runs.db", "warehouse": "duckdb:///gone.duckdb"})
+    project = Project(tmp_path)
+    assert len(stored) == 3
+    for run, contents in stored:
+        readout = project.load(run)
+        for text, record in zip(decompress(contents), (readout.result, readout.evidence), strict=True):
+            kept = {key: leaf for key, leaf in leaves(json.loads(text)).items() if not key.endswith("/doubles")}
+            assert kept.items() <= leaves(json.loads(encode(record))).items()
+        again = project.reanalyze(run).effects.estimate
+        assert list(again) == pytest.approx(list(readout.effects.estimate), nan_ok=True)
+    record = project.runs.record("test")
+    assert record.current.end_added and record.failure.error and record.runs[-2].exploratory == "alpha was overridden"
+    assert project.runs.planned_end("test", None, record.current.planned_end).added, "the first look was deleted"
+
+
+def test_compression_loses_nothing_and_makes_a_run_several_times_smaller(tmp_path):
+    odd = {"doubles": "false", "line\nbreak\u2028": 'platform = \'{"shape":[1],"doubles":"AAAA"}\''}
+    readout = event_project(tmp_path, secondary=["median", "value"], segments=["platform"], exclude=odd).run(
+        "test", AFTER
+    )
+    texts = encode(readout.result), encode(readout.evidence)
+    assert decompress(compress(*texts)) == texts
+    assert len(compress(*texts)) < len("".join(texts)) / 3
+
+
+def test_forgetting_leaves_none_of_a_runs_bytes_in_the_file_or_the_site(tmp_path):
+    project = file_project(tmp_path, ["kept", "test"])
+    edit(tmp_path, "experiments/test.yaml", title="Operation Nightjar")
+    take_turn(project, "weekly", MONDAY)
+    run = project.load("test").run
+    ((contents,),) = project.database.read(sa.select(runs.c.contents).filter_by(run=run))
+    traces = [b"Nightjar", run.encode(), contents[100:132]]
+
+    def found():
+        files = [
+            path.read_bytes() for folder in (".liftwise", "reports/site") for path in (tmp_path / folder).rglob("*.*")
+        ]
+        return [trace for trace in traces if any(trace in file for file in files)]
+
+    assert found() == traces
+    project.forget("test")
+    assert found() == [] and project.load("kept").result.effects
+
+
 def test_a_stored_run_renders_again_with_no_warehouse_or_definitions(tmp_path, cli):
     project = event_project(tmp_path, secondary=["median", "value"], segments=["platform"])
     readout = project.run("test", AFTER)
@@ -101,7 +156,9 @@ def test_the_store_holds_no_units_id(tmp_path):
     named = {name: table.assign(user_id="person-" + table.user_id.astype(str)) for name, table in tables().items()}
     project = Shop(tmp_path).load(**named).define(segments=["platform"], covariates=["users.age"])
     project.run("test", AFTER)
-    stored = project.database.file.read_bytes()
+    with closing(sqlite3.connect(project.database.file)) as store:
+        (contents,) = store.execute("select contents from runs").fetchone()
+    stored = project.database.file.read_bytes() + lzma.decompress(contents)
     assert b"exposures" in stored and b"person-" not in stored
 
 
@@ -140,7 +197,7 @@ def test_a_damaged_run_is_named(tmp_path, cli):
     project = file_project(tmp_path)
     run = project.run("test").result.run
     with closing(sqlite3.connect(project.database.file)) as store, store:
-        store.execute("update runs set result = substr(result, 1, 50)")
+        store.execute("update runs set contents = substr(contents, 1, 50)")
     call = cli("show", "test")
     assert call.status == 1 and f"Run {run} cannot be read" in call.err
 
@@ -161,12 +218,16 @@ def test_moving_the_end_after_a_stored_run_leaves_only_the_sequence(tmp_path):
     assert not is_fixed(project.reanalyze("test", end="2026-01-10"))
     assert is_fixed(project.run("test", AFTER)), "an exploratory look does not count against the official one"
     assert not is_fixed(project.run("test", AFTER, end="2026-01-16"))
+    edit(tmp_path, "experiments/test.yaml", end="2026-01-16")
+    assert not is_fixed(project.run("test", AFTER))
     assert not is_fixed(project.reanalyze("test", alpha=0.1))
-    assert not is_fixed(project.run("test", AFTER, end="2026-01-16")), "repeating it does not make it the plan"
+    assert not is_fixed(project.run("test", AFTER)), "repeating it does not make it the plan"
+    edit(tmp_path, "experiments/test.yaml", end="2026-01-14")
     assert is_fixed(project.run("test", AFTER)), "the end chosen in advance still has its one fixed test"
 
 
 def test_a_relaunch_under_the_same_name_keeps_its_fixed_test(tmp_path):
-    project = event_project(tmp_path, users=300)
-    project.run("test", "2026-01-04", end="2026-01-05")
-    assert project.run("test", AFTER, start="2026-01-06").result.metrics["revenue"].final
+    project = event_project(tmp_path, users=300, end="2026-01-05")
+    project.run("test", "2026-01-04")
+    edit(tmp_path, "experiments/test.yaml", start="2026-01-06", end="2026-01-14")
+    assert project.run("test", AFTER).result.metrics["revenue"].final

@@ -6,12 +6,14 @@ from secrets import token_hex
 import pytest
 import sqlalchemy as sa
 
+from tests.store.record_scenarios import RecordScenarios
 from tests.store.scenarios import StoreScenarios
+from tests.store.upgrade_scenarios import UpgradeScenarios
 
 pytestmark = pytest.mark.servers
 
 
-class TestPostgres(StoreScenarios):
+class TestPostgres(StoreScenarios, RecordScenarios, UpgradeScenarios):
     @pytest.fixture
     def store(self):
         url, schema = sa.make_url(os.environ["LIFTWISE_TEST_POSTGRES"]), f"store_{token_hex(4)}"

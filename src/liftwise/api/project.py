@@ -1,6 +1,6 @@
 """A folder of definitions, and everything that an analyst can do with it from Python."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from warnings import warn
@@ -10,7 +10,7 @@ from liftwise.api.session import Session
 from liftwise.definitions.catalog import Catalog
 from liftwise.definitions.dates import When
 from liftwise.definitions.plan import Plan
-from liftwise.errors import NotStored
+from liftwise.errors import DefinitionError, NotStored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from liftwise.api.readout import Readout
     from liftwise.reports.site import Site
     from liftwise.results.drivers import Drivers
-    from liftwise.results.history import Run, RunDiff
+    from liftwise.results.history import Deletion, Run, RunDiff
     from liftwise.results.planning import Replay, Sizing
     from liftwise.store.database import Database
     from liftwise.store.runs import Runs
     from liftwise.warehouse.engines.connection import Warehouse
 
+PRUNE_AFTER_DAYS = 90
+"""The age at which `prune` takes a run to be old, unless it is told otherwise."""
 _NO_SAMPLING = 2**62
 """A value of `model_units` that no experiment reaches, so that the models are fitted on every unit."""
 
@@ -79,7 +81,7 @@ class Project:
 
         Example: `project.plan("checkout").status`
         """
-        return self.session().plan(name, as_of, **overrides)
+        return self.session().resolve(name, as_of, **overrides)
 
     def connect(self) -> "AbstractContextManager[Warehouse]":
         """Opens the warehouse for the length of a `with` block.
@@ -91,10 +93,13 @@ class Project:
     def run(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "Readout":
         """Analyses an experiment and stores the run. If the store fails, it warns and still returns the readout.
 
+        Overrides make the run exploratory. If the site has a page of the experiment, it is brought up to date.
+
         Example: `project.run("checkout", as_of="2026-03-30", alpha=0.1).effects`
         """
         session = self.session()
         readout = session.execute(session.plan(name, as_of, **overrides))
+        _keep_site_current(session, readout)
         _warn_if_not_stored(readout)
         return readout
 
@@ -103,10 +108,13 @@ class Project:
 
         Example: `project.execute(project.plan("checkout")).store_error`
         """
-        return self.session().execute(plan)
+        session = self.session()
+        readout = session.execute(plan)
+        _keep_site_current(session, readout)
+        return readout
 
     def publish(self, readout: "Readout") -> Path:
-        """Writes a readout's page into the site. A reanalysis goes beside the official page, never over it.
+        """Writes a readout's page into the site. Only the current readout becomes its experiment's page.
 
         Example: `page = project.publish(project.run("checkout"))`
         """
@@ -127,7 +135,7 @@ class Project:
         return self.session().history(name)
 
     def load(self, run: str) -> "Readout":
-        """Reads a stored run, with no warehouse. `run` is an id, or an experiment's name for its latest official run.
+        """Reads a stored run, with no warehouse. `run` is an id, or an experiment's name for its current readout.
 
         Example: `project.load("checkout").verdict`
         """
@@ -138,7 +146,9 @@ class Project:
 
         Example: `project.reanalyze("checkout", alpha=0.1)`
         """
-        readout = self.session().reanalyze(run, overrides, fresh=fresh)
+        session = self.session()
+        readout = session.reanalyze(run, overrides, fresh=fresh)
+        _keep_site_current(session, readout)
         _warn_if_not_stored(readout)
         return readout
 
@@ -148,6 +158,35 @@ class Project:
         Example: `project.diff("checkout").reasons`
         """
         return self.session().diff(run, other)
+
+    def forget(self, run: str, /, *, dry_run: bool = False) -> "Deletion":
+        """Deletes a run with its reanalyses and pages, or by an experiment's name all of its runs. It cannot be undone.
+
+        It returns what was deleted; with `dry_run`, what would be. Example: `project.forget("checkout", dry_run=True)`
+        """
+        with IMPORT_LOCK:
+            from liftwise.api.deletion import delete, to_forget
+
+        session = self.session()
+        deletion = to_forget(session, run)
+        if not dry_run:
+            delete(session, deletion)
+        return deletion
+
+    def prune(self, older_than: float = PRUNE_AFTER_DAYS, *, dry_run: bool = False) -> "Deletion":
+        """Deletes the interim and exploratory runs stored over `older_than` days ago, but never a current readout.
+
+        It returns what was deleted; with `dry_run`, what would be. Example: `project.prune(30, dry_run=True).runs`
+        """
+        with IMPORT_LOCK:
+            from liftwise.api.deletion import compact, delete, to_prune
+
+        session = self.session()
+        deletion = to_prune(session, older_than)
+        if not dry_run:
+            delete(session, deletion)
+            compact(session)
+        return deletion
 
     def validate(self, *names: str | Path, connect: bool = False) -> list[str]:
         """Lists the problems in the definitions. With `connect`, tables, columns and SQL are checked too.
@@ -162,7 +201,7 @@ class Project:
         Example: `project.units("checkout").groupby("variant").revenue.mean()`
         """
         session = self.session()
-        return _read_units(session, session.plan(name, as_of, **overrides))
+        return _read_units(session, session.resolve(name, as_of, **overrides))
 
     def unit_effects(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
         """Reads the unit table, and adds each unit's predicted effect as `effect_METRIC_VARIANT`.
@@ -170,15 +209,15 @@ class Project:
         Example: `project.unit_effects("checkout").nlargest(100, "effect_revenue_one_page")`
         """
         session = self.session()
-        plan = session.plan(name, as_of, **overrides)
+        plan = session.resolve(name, as_of, **overrides)
         if not plan.experiment.cate:
-            plan = session.plan(name, as_of, **overrides | {"cate": True})
+            plan = session.resolve(name, as_of, **overrides | {"cate": True})
         readout = session.analyse(plan)
         fitter, modelled = readout.models.fitter, readout.evidence.models
         if fitter and modelled and not modelled.sampled and not readout.evidence.errors:
             units = fitter.rows.frame()  # The models have already read every unit.
         else:
-            units = _read_units(session, session.plan(name, plan.dates.as_of, **overrides))
+            units = _read_units(session, session.resolve(name, plan.dates.as_of, **overrides))
         for each in readout.result.responses:
             units[f"effect_{each.metric}_{each.variant}"] = readout.cate(units, each.metric, each.variant)
         return units
@@ -189,7 +228,7 @@ class Project:
         Example: `project.unit_weights("wishlist").weight.max()`
         """
         session = self.session()
-        fitter = session.analyse(session.plan(name, as_of, **{"model_units": _NO_SAMPLING} | overrides)).fitter
+        fitter = session.analyse(session.resolve(name, as_of, **{"model_units": _NO_SAMPLING} | overrides)).fitter
         units = fitter.rows.frame()
         column = "lw_weight" if "weight" in units else "weight"
         units[column] = fitter.weights().to_numpy()
@@ -204,7 +243,7 @@ class Project:
             from liftwise.measure.inspection import unit_sql
 
         session = self.session()
-        plan = session.plan(name, as_of, **overrides)
+        plan = session.resolve(name, as_of, **overrides)
         with session.connect() as warehouse:
             return unit_sql(plan, warehouse)
 
@@ -261,6 +300,16 @@ def _read_units(session: Session, plan: Plan) -> "pd.DataFrame":
 
     with session.connect() as warehouse:
         return unit_frame(plan, warehouse)
+
+
+def _keep_site_current(session: Session, readout: "Readout") -> None:
+    """Publishes a stored run if the site shows its experiment. A site that cannot be written costs no readout."""
+    with IMPORT_LOCK:
+        from liftwise.reports.site import experiment_page
+
+    if not readout.store_error and session.pages.has(experiment_page(readout.result.experiment)):
+        with suppress(OSError, DefinitionError):
+            session.publish(readout)
 
 
 def _warn_if_not_stored(readout: "Readout") -> None:

@@ -1,13 +1,17 @@
 """Writes the site's pages from the store. It needs no warehouse."""
 
-from contextlib import suppress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from threading import RLock
 
 from liftwise.errors import StoreError
-from liftwise.reports.site import Site, digest_page, experiment_page, run_page
+from liftwise.reports.files import NotOurFile
+from liftwise.reports.site import Site, digest_page, experiment_page
 from liftwise.results.drivers import Drivers
+from liftwise.results.history import ExperimentRecord
 from liftwise.results.result import Result
 from liftwise.store.database import Database
 from liftwise.store.digests import Digests
@@ -18,18 +22,35 @@ _SITE_LOCK = RLock()
 
 
 def publish_run(site: Site, result: Result, database: Database | None) -> Path:
-    """Writes a run's pages, and returns the one to read. A reanalysis never replaces its experiment's page."""
-    page = site.write_run(result)
-    if result.reanalysis is not None:
-        return page
+    """Writes a run's page, and brings its experiment's page and the index up to date.
+
+    It returns the page to read: the experiment's if the run is the current readout, and otherwise the run's own.
+    """
     with _SITE_LOCK:
-        history = []
+        record = ExperimentRecord(result.experiment)
         if database:
             with suppress(StoreError):  # The page matters more than its history.
-                history = Runs(database).history(result.experiment)
-        page = site.write_experiment(result, history)
+                record = Runs(database).record(result.experiment)
+        page = site.write_run(result, record)
+        if database and any(run.run == result.run for run in record.runs):
+            with suppress(StoreError):
+                record = publish_experiment(site, database, result.experiment)
+            is_current = record.current is not None and record.current.run == result.run
+        else:
+            is_current = _publish_unstored(site, result, record)
         _publish_index_if_possible(site, database)
-    return page
+    own_page = experiment_page(result.experiment)
+    return site.folder / own_page if is_current and site.made(own_page) else page
+
+
+def _publish_unstored(site: Site, result: Result, record: ExperimentRecord) -> bool:
+    """Makes a run that the store did not take its experiment's page, if it is official and no newer run is known."""
+    known = [site.as_of_shown(result.experiment), record.current.as_of if record.current else None]
+    if not result.official or any(as_of and as_of > result.as_of for as_of in known):
+        return False
+    with sparing_users_files():
+        site.write_experiment(result, ExperimentRecord(result.experiment, record.runs))
+    return True
 
 
 def publish_drivers(site: Site, source: str, found: Drivers, database: Database | None) -> Path:
@@ -47,19 +68,32 @@ def _publish_index_if_possible(site: Site, database: Database | None) -> None:
 
 
 def publish_experiments(site: Site, database: Database, names: set[str]) -> None:
-    """Rewrites the pages of the named experiments, and restores those of any experiment that the site lacks."""
-    runs = Runs(database)
+    """Rewrites the pages of the named experiments, and of any other whose page is missing or out of date."""
     with _SITE_LOCK:
-        for latest in runs.latest():
-            if latest.experiment not in names and site.has(experiment_page(latest.experiment)):
-                continue
-            history = runs.history(latest.experiment)
-            for run in history:
-                if not site.has(run_page(run.run)):
-                    with suppress(StoreError):  # One damaged run of long ago must not stop every report.
-                        site.write_run(runs.result(run.run))
-            site.write_experiment(runs.result(latest.run), history)
+        for record in Runs(database).records():
+            if record.experiment in names or not site.shows_record(record):
+                publish_experiment(site, database, record.experiment)
     site.remove_abandoned_files()
+
+
+def publish_experiment(site: Site, database: Database, name: str) -> ExperimentRecord:
+    """Writes an experiment's page, and those of its runs' pages that are missing or out of date.
+
+    If another process stores a run meanwhile, it starts again. It returns the record that the pages show.
+    """
+    runs, written = Runs(database), None
+    with _SITE_LOCK:
+        while (record := runs.record(name)) != written:
+            for run in record.runs:
+                if not site.shows_run(run, record):
+                    # One damaged run of long ago must not stop every report.
+                    with suppress(StoreError), sparing_users_files():
+                        site.write_run(runs.result(run.run), record)
+            with sparing_users_files():
+                if record.runs or record.failure:
+                    site.write_experiment(runs.result(record.current.run) if record.current else None, record)
+            written = record
+    return record
 
 
 def publish_index(site: Site, database: Database) -> Path:
@@ -74,4 +108,15 @@ def publish_index(site: Site, database: Database) -> Path:
                     site.write_digest(digests.load(edition))
             latest, *earlier = editions
             reports.append((digests.load(latest), earlier))
-        return site.write_index(Runs(database).latest(), reports)
+        with sparing_users_files():
+            site.write_index(Runs(database).records(), reports)
+    return site.folder / "index.html"
+
+
+@contextmanager
+def sparing_users_files() -> Iterator[None]:
+    """Turns a user's file that stands in a page's place into a warning, so that it stops no other page or digest."""
+    try:
+        yield
+    except NotOurFile as refusal:
+        logging.getLogger("liftwise").warning("warning: %s", refusal)

@@ -1,6 +1,6 @@
 """A result in an analyst's hands: as a table, a page, JSON, predictions and weights."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
+from liftwise.api.official import until_now
 from liftwise.api.session import Connect
 from liftwise.conclude.result import conclude, new_run_id
 from liftwise.definitions.plan import Plan
@@ -22,6 +23,7 @@ from liftwise.measure.whatif.questions import answer_what_if
 from liftwise.modelling.fitter import Fitter
 from liftwise.reports.pages import readout_page, write_whole
 from liftwise.results.evidence import Evidence
+from liftwise.results.history import Run
 from liftwise.results.result import CheckResult, Effect, Result, Verdict, WhatIfEffect
 
 
@@ -42,6 +44,8 @@ class Readout:
     """The index of the DataFrame that was analysed, if its rows were the units."""
     store_error: str | None = None
     """Why a project's run is not in its store."""
+    newer: Run | None = None
+    """Of a run that was loaded from the store: the official run that superseded it."""
 
     @classmethod
     def of(cls, plan: Plan, connect: Connect, templates: Path | None = None) -> Self:
@@ -49,16 +53,23 @@ class Readout:
 
         Example: `Readout.of(project.plan("checkout"), project.connect)`
         """
+        plan = until_now(plan)
         with connect() as warehouse:
             evidence, models = measure(plan, warehouse)
             if models.fitter:
                 evidence = answer_what_if(evidence, models.fitter)
-        return cls(conclude(plan, evidence, new_run_id()), plan, evidence, connect, templates, models)
+        result = replace(conclude(plan, evidence, new_run_id()), exploratory=plan.exploratory)
+        return cls(result, plan, evidence, connect, templates, models)
 
     @property
     def run(self) -> str:
         """The run's id, as in `project.reanalyze(readout.run, alpha=0.1)`."""
         return self.result.run
+
+    @property
+    def official(self) -> bool:
+        """Whether the run is in the team's record. If not, `result.exploratory` or `result.reanalysis` says why."""
+        return self.result.official
 
     @property
     def verdict(self) -> Verdict:
@@ -165,7 +176,7 @@ class Readout:
 
     def to_html(self, path: str | Path | None = None) -> str:
         """Returns the page. With a path, as in `readout.to_html("checkout.html")`, it is also written there."""
-        page = readout_page(self.result, self.templates)
+        page = readout_page(self.result, self.templates, self.newer)
         if path is not None:
             write_whole(Path(path), page)
         return page

@@ -50,8 +50,9 @@ def _stored_plan(run: Run, result: Result, overrides: Mapping[str, Any], shared:
     definition = define(run.experiment, document, overrides, f"run {run.run}", shared)
     # Whether a metric was shared is not stored. One that cannot join the assignment must have been.
     names = dict.fromkeys([*definition.shared_metrics, *document.get("metrics", ())])
-    plan = make_plan(replace(definition, shared_metrics=tuple(names)), run.as_of)
-    return replace(plan, end_moved=run.end_moved or plan.dates.end != run.planned_end)
+    as_of = min(run.as_of, run.created_at)  # A run in the first format may be as of a time that had not come.
+    plan = make_plan(replace(definition, shared_metrics=tuple(names)), as_of)
+    return replace(plan, end_moved=run.end.changed_to(plan.dates.end).moved)
 
 
 def reanalyze(session: Session, parent: StoredRun, overrides: Mapping[str, Any], *, fresh: bool) -> Readout:

@@ -1,28 +1,30 @@
 """What one command works with: a project's definitions, its store, its site and its warehouse."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from liftwise.api.imports import IMPORT_LOCK
+from liftwise.api.official import RunPlan, plan_run, until_now, why_not_own_definition
 from liftwise.definitions.catalog import Catalog, name_of
-from liftwise.definitions.dates import When
+from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.documents import expand_environment
 from liftwise.definitions.models import Shared
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.reports import report_problems
-from liftwise.definitions.resolve import make_plan
 from liftwise.definitions.validation import validate
-from liftwise.errors import DataError, DefinitionError
+from liftwise.errors import DataError, DefinitionError, NoUnits, explained
 
 if TYPE_CHECKING:
     from liftwise.api.readout import Readout
-    from liftwise.reports.site import Site
+    from liftwise.reports.site import Decisions, Site
     from liftwise.results.drivers import Drivers
-    from liftwise.results.history import Run, RunDiff
+    from liftwise.results.history import ExperimentRecord, PlannedEnd, Run, RunDiff
     from liftwise.store.database import Database
     from liftwise.store.runs import Runs
     from liftwise.warehouse.engines.connection import Warehouse
@@ -55,7 +57,15 @@ class Session:
         with IMPORT_LOCK:
             from liftwise.reports.site import Site
 
-        return Site(self.site, self.templates)
+        return Site(self.site, self.templates, lambda: self._decisions)
+
+    @cached_property
+    def _decisions(self) -> "Decisions | None":
+        """Each experiment that the project defines, with its decision; None if they cannot be listed."""
+        with IMPORT_LOCK:
+            from liftwise.api.decisions import read_decisions
+
+        return read_decisions(self.catalog)
 
     @cached_property
     def database(self) -> "Database":
@@ -88,9 +98,26 @@ class Session:
         url = expand_environment(settings.warehouse) if settings.warehouse else None
         return connect(url, self.root, timeout=settings.timeout)
 
-    def plan(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> Plan:
-        """Resolves an experiment's YAML and `overrides` into a plan, without reading any data."""
-        return make_plan(self.catalog.define(name, overrides), as_of)
+    def resolve(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> RunPlan:
+        """Resolves an experiment's YAML and `overrides` into a plan, without reading or storing anything."""
+        return plan_run(self.catalog, name, as_of, overrides)
+
+    def plan(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> RunPlan:
+        """Resolves a plan in order to run it. Wrong YAML in an official run is stored as a failed attempt."""
+        try:
+            plan = self.resolve(name, as_of, **overrides)
+        except DefinitionError as error:
+            with suppress(DefinitionError):  # A wrong name, date or project is no attempt at this experiment.
+                path = self.catalog.path_of(name)
+                moment = resolve_as_of(as_of, ZoneInfo(self.catalog.settings.timezone))
+                if why_not_own_definition(self.catalog, path, overrides) is None and moment <= datetime.now(UTC):
+                    self._record_failure(name_of(path), moment, error)
+            raise
+        if plan.exploratory is None and plan.status in ("planned", "decided"):
+            # A report may not run it again, so no later run would show that its YAML has been mended.
+            with suppress(DataError, DefinitionError):
+                self.runs.clear_failures(plan.name, plan.dates.as_of)
+        return plan
 
     def analyse(self, plan: Plan) -> "Readout":
         """Analyses a plan in the warehouse, and stores nothing."""
@@ -100,27 +127,50 @@ class Session:
         return Readout.of(plan, self.connect, self.templates)
 
     def execute(self, plan: Plan) -> "Readout":
-        """Analyses a plan and stores the run. If the store fails, the readout's `store_error` says why."""
+        """Analyses a plan and stores the run. If the store fails, the readout's `store_error` says why.
+
+        If an official run fails, the attempt is stored and the site says so, before the error is raised.
+        """
+        if not isinstance(plan, RunPlan):
+            plan = replace(until_now(plan), exploratory="its plan was not made from the project's own definition")
         try:
-            end_moved = self._was_end_moved(plan)
+            end = self.runs.planned_end(plan.name, plan.dates.start, plan.dates.end)
         except (DataError, DefinitionError) as error:
             problem = f"This run is not stored, and its 'end' was not compared with earlier runs'. {error}"
         else:
-            return self._store(self.analyse(replace(plan, end_moved=end_moved)))
+            readout = self._attempt(replace(plan, end_moved=end.moved))
+            return self._store(readout, end, from_data_file=plan.from_data_file)
         return replace(self.analyse(plan), store_error=problem)
 
-    def _was_end_moved(self, plan: Plan) -> bool:
-        """Whether the plan's `end` differs from that of the first official run that saw this test's data."""
-        earlier = [run for run in self.runs.history(plan.name) if run.official]
-        if plan.dates.start:
-            earlier = [run for run in earlier if run.as_of > plan.dates.start]
-        first = min(earlier, key=lambda run: run.created_at, default=None)
-        return first is not None and first.planned_end != plan.dates.end
+    def _attempt(self, plan: RunPlan) -> "Readout":
+        """Analyses a plan, and records the failure of an official one."""
+        try:
+            return self.analyse(plan)
+        except Exception as error:
+            start, horizon = plan.dates.start, plan.dates.horizon(plan.assignment.lag)
+            is_too_early = isinstance(error, NoUnits) and start is not None and horizon < start + timedelta(days=1)
+            if plan.exploratory is None and not is_too_early:
+                self._record_failure(plan.name, plan.dates.as_of, error)
+            raise
 
-    def _store(self, readout: "Readout") -> "Readout":
+    def _record_failure(self, name: str, as_of: datetime, error: Exception) -> None:
+        """Stores a failed attempt, and shows it in the site if there is one. Its own failure never hides `error`."""
+        with IMPORT_LOCK:
+            from liftwise.api.publishing import publish_experiment, publish_index
+            from liftwise.results.history import FailedAttempt
+
+        with suppress(DataError, DefinitionError, OSError):
+            if name not in self.catalog.experiments and not self.runs.history(name):
+                return  # A first try at a data file leaves nothing to be out of date.
+            self.runs.save_failure(FailedAttempt(name, as_of, datetime.now(UTC), explained(error)))
+            if self.site.exists():
+                publish_experiment(self.pages, self.database, name)
+                publish_index(self.pages, self.database)
+
+    def _store(self, readout: "Readout", end: "PlannedEnd", *, from_data_file: bool) -> "Readout":
         """Saves the run, and returns the readout with `store_error` set if that failed."""
         try:
-            self.runs.save(readout.result, readout.evidence, readout.plan.dates.end, readout.plan.end_moved)
+            self.runs.save(readout.result, readout.evidence, end, from_data_file=from_data_file)
         except DataError as error:
             return replace(readout, store_error=f"This run is not stored. {error}")
         return readout
@@ -148,23 +198,32 @@ class Session:
 
     def history(self, name: str | Path) -> "list[Run]":
         """Lists the stored runs of an experiment, given by name or by file, the latest first."""
-        return self.runs.history(str(name)) or self.runs.history(name_of(self.catalog.path_of(name)))
+        return list(self.record(name).runs)
+
+    def record(self, name: str | Path) -> "ExperimentRecord":
+        """Reads the runs and failed attempts of an experiment, given by name or by file."""
+        record = self.runs.record(str(name))
+        return record if record.runs or record.attempts else self.runs.record(name_of(self.catalog.path_of(name)))
 
     def load(self, run: str) -> "Readout":
-        """Reads a stored run, given by its id or its experiment's name."""
+        """Reads a stored run, given by its id, or by its experiment's name for the current readout."""
         with IMPORT_LOCK:
             from liftwise.api.readout import Readout
             from liftwise.api.reanalysis import load
 
         stored = load(self.runs, run)
-        return Readout(stored.result, stored.plan, stored.evidence, self.connect, self.templates)
+        newer = self.runs.record(stored.run.experiment).successor(stored.run.run)
+        return Readout(stored.result, stored.plan, stored.evidence, self.connect, self.templates, newer=newer)
 
     def reanalyze(self, run: str, overrides: Mapping[str, Any], *, fresh: bool = False) -> "Readout":
         """Analyses a stored run again with `overrides`, and stores the outcome as `execute` does."""
         with IMPORT_LOCK:
             from liftwise.api.reanalysis import load, reanalyze
 
-        return self._store(reanalyze(self, load(self.runs, run), overrides, fresh=fresh))
+        parent = load(self.runs, run)
+        readout = reanalyze(self, parent, overrides, fresh=fresh)
+        end = parent.run.end.changed_to(readout.plan.dates.end)
+        return self._store(readout, end, from_data_file=parent.run.from_data_file)
 
     def diff(self, run: str, other: str | None = None) -> "RunDiff":
         """Compares `run` with `other`, or else the run before `run` with `run`."""
@@ -189,7 +248,7 @@ class Session:
             problems += str(error).splitlines()
         for name in names or self.catalog.experiments:
             try:
-                plan = self.plan(name)
+                plan = self.resolve(name)
                 if connect:
                     problems += self._warehouse_problems(plan)
             except DefinitionError as error:

@@ -25,6 +25,7 @@ from liftwise.definitions.catalog import name_of
 from liftwise.errors import DefinitionError
 
 if TYPE_CHECKING:
+    from liftwise.api.project import Project
     from liftwise.api.readout import Readout
     from liftwise.api.session import Session
     from liftwise.results.result import Result
@@ -135,9 +136,16 @@ def run_all(session: "Session", names: list[str], tags: list[str], keys: dict[st
 
 def publish_readout(session: "Session", readout: "Readout", failures: Failures) -> None:
     """Reports the readout's errors, and writes its page whether or not the run was stored."""
+    from liftwise.results.figures import instant
+
     for error in filter(None, [*readout.result.errors, readout.store_error]):
         failures.note(f"{readout.result.experiment}: {error}")
-    say(f"Wrote {session.publish(readout)}")
+    page = session.publish(readout)
+    if readout.official and page.parent != session.site and not readout.store_error:
+        current = session.runs.find(readout.result.experiment)
+        if current.run != readout.run:
+            say(f"This is a look back. The current readout is still run {current.run}, as of {instant(current.as_of)}.")
+    say(f"Wrote {page}")
 
 
 def show_result(result: "Result", as_json: bool) -> None:
@@ -155,7 +163,8 @@ def cate(
     name: ExperimentName, out: OutputFile, as_of: AsOf = None, settings: SetOptions = None, root: ProjectRoot = Path()
 ) -> None:
     """Write each unit's predicted effect."""
-    _write_units(open_project(root).unit_effects, name, overrides(settings, as_of=as_of), out)
+    project = open_project(root)
+    _write_units(project.unit_effects, project, name, overrides(settings, as_of=as_of), out)
 
 
 @command
@@ -163,15 +172,22 @@ def weights(
     name: ExperimentName, out: OutputFile, as_of: AsOf = None, settings: SetOptions = None, root: ProjectRoot = Path()
 ) -> None:
     """Write the unit table with weights that make the arms alike."""
-    _write_units(open_project(root).unit_weights, name, overrides(settings, as_of=as_of), out)
+    project = open_project(root)
+    _write_units(project.unit_weights, project, name, overrides(settings, as_of=as_of), out)
 
 
-def _write_units(read: Callable[..., Any], name: str, keys: dict[str, Any], out: Path) -> None:
-    """Writes the table that `read(name, **keys)` returns to `out`, after checking the file's suffix."""
-    from liftwise.reports.exports import check_format, export
+def _write_units(read: Callable[..., Any], project: "Project", name: str, keys: dict[str, Any], out: Path) -> None:
+    """Writes the table that `read(name, **keys)` returns to `out`, after checking that it may be written there."""
+    from liftwise.reports.exports import TableFile
 
-    if problem := check_format(out):
-        raise DefinitionError(problem)
+    target = out.resolve()
+    for source in project.plan(name, **keys).experiment.sources.values():
+        if source.file:
+            read_from = (project.root / Path(source.file).expanduser()).resolve()
+            if target.is_relative_to(read_from) or target.match(str(read_from)):
+                raise DefinitionError(f"{out} is read by this analysis, as {source.file}. Give --out another name.")
+    file = TableFile(out, project.root / ".liftwise" / "outputs")
+    file.check()
     show_progress(f"Modelling {name}")
-    export(read(name, **keys), out)
+    file.write(read(name, **keys))
     say(f"Wrote {out}")

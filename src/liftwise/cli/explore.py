@@ -50,9 +50,12 @@ def report_drivers(
 ) -> None:
     """Runs a driver analysis, prints it, and writes its page to `out` or into the site. `note` heads its notes."""
     from liftwise.driver_analysis.sources import drivers_in
+    from liftwise.reports.files import check_page_path
     from liftwise.reports.pages import drivers_page, write_whole
     from liftwise.reports.terminal import drivers_view
 
+    if out:
+        check_page_path(out)
     show_progress(f"Looking for what drives {question.outcome}")
     found = drivers_in(session.catalog, session.connect, source, question)
     if note:

@@ -40,7 +40,7 @@ def progress() -> Iterator[None]:
 def show_progress(label: str) -> None:
     """Sets the text beside the spinner, such as "Analysing checkout"."""
     if _progress:
-        _progress.update(_progress.task_ids[0], description=_printable(label), refresh=True)
+        _progress.update(_progress.task_ids[0], description=printable(label), refresh=True)
 
 
 @contextmanager
@@ -77,9 +77,16 @@ def as_json_line(record: Any) -> str:
 def say(message: str) -> None:
     """Prints a note on standard error, which keeps it out of piped results."""
     with _progress_paused():
-        print(_printable(message), file=sys.stderr)
+        print(printable(message), file=sys.stderr)
 
 
-def _printable(text: str) -> str:
+def confirm(question: str) -> bool:
+    """Asks a question on the terminal, and returns whether the answer was yes. No answer is a no."""
+    with _progress_paused():
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def printable(text: str) -> str:
     """Replaces the control characters that data may hold with spaces."""
     return "".join(character if character.isprintable() or character == "\n" else " " for character in text)

@@ -1,22 +1,55 @@
 """Tables of units as files."""
 
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import file_digest, sha256
 from pathlib import Path
 
 import pandas as pd
 
-from liftwise.reports.pages import write_whole
+from liftwise.errors import DefinitionError
+from liftwise.reports.files import NotOurFile, is_vacant, replace_file
 
 
-def check_format(path: Path) -> str | None:
-    """Returns a message if the file's suffix is not one that `export` can write, and otherwise None."""
-    return None if path.suffix.lower() in (".parquet", ".csv") else f"{path} must end in .parquet or .csv."
+@dataclass(frozen=True)
+class TableFile:
+    """A Parquet or CSV file to write a table to.
+
+    CSV has no room for a mark that says who made it. So the hash of each file written is kept in the folder `receipts`,
+    and a file is replaced only while it still has that hash.
+    """
+
+    path: Path
+    receipts: Path
+
+    def check(self) -> None:
+        """Raises DefinitionError if the suffix is not a table's, or a file of the user's is there."""
+        if self.path.suffix.lower() not in (".parquet", ".csv"):
+            raise DefinitionError(f"{self.path} must end in .parquet or .csv.")
+        if not is_vacant(self.path) and not self._is_as_written():
+            raise NotOurFile(self.path)
+
+    def write(self, table: pd.DataFrame) -> None:
+        """Writes the table, in the format that the suffix names."""
+        self.check()
+        content = table.to_parquet(index=False) if self.path.suffix.lower() == ".parquet" else _as_csv(table).encode()
+        replace_file(self.path, content)
+        with suppress(OSError):  # From a read-only project the file is still written, but cannot be replaced later.
+            replace_file(self._receipt, sha256(content).digest())
+
+    @property
+    def _receipt(self) -> Path:
+        return self.receipts / sha256(bytes(self.path.resolve())).hexdigest()[:32]
+
+    def _is_as_written(self) -> bool:
+        if not (self.path.is_file() and self._receipt.is_file()):
+            return False
+        with self.path.open("rb") as file:
+            return file_digest(file, "sha256").digest() == self._receipt.read_bytes()
 
 
-def export(table: pd.DataFrame, path: Path) -> None:
-    """Writes a table as Parquet or CSV, by the file's suffix."""
-    if path.suffix.lower() == ".parquet":
-        write_whole(path, table.to_parquet(index=False))
-        return
+def _as_csv(table: pd.DataFrame) -> str:
+    """Writes a table as CSV that is safe to open in a spreadsheet."""
 
     def escape_formula(cell: object) -> object:
         """Puts a quote before text that a spreadsheet would run as a formula."""
@@ -26,4 +59,4 @@ def export(table: pd.DataFrame, path: Path) -> None:
         name: column.map(escape_formula) for name, column in table.items() if not pd.api.types.is_numeric_dtype(column)
     }
     safe = pd.DataFrame(dict(table.items()) | texts).rename(columns=escape_formula)
-    write_whole(path, safe.to_csv(index=False, lineterminator="\n"))
+    return safe.to_csv(index=False, lineterminator="\n")

@@ -1,28 +1,56 @@
 """Histories and differences for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
 from liftwise.reports.tables import plain, plain_table
 from liftwise.results import wording
-from liftwise.results.history import Run, RunDiff
+from liftwise.results.history import Deletion, ExperimentRecord, FailedAttempt, Run, RunDiff
 
 
-def history_view(runs: Sequence[Run]) -> RenderableType:
-    """The table that `liftwise history` prints, with one row for each run."""
+def history_view(record: ExperimentRecord) -> RenderableType:
+    """What `liftwise history` prints: a row for each run, under the latest attempt's failure if it failed."""
     rows = [
         [
             run.run,
             wording.instant(run.as_of),
             f"{run.units:,}",
             wording.VERDICTS[run.verdict],
-            run.headline,
-            "official" if run.official else f"reanalysis of {run.parent}: {run.changes or 'no change'}",
+            f"{run.heading} {run.figures}".strip(),
+            "official, current" if run == record.current else run.kind,
         ]
-        for run in runs
+        for run in record.runs
     ]
-    return plain_table(["run", "as of", "units", "verdict", "first primary", "kind"], rows, figures=[2])
+    table = plain_table(["run", "as of", "units", "verdict", "what it said", "kind"], rows, figures=[2])
+    return Group(plain(failure_text(record.failure), "red"), table) if record.failure else table
+
+
+def failure_text(attempt: FailedAttempt) -> str:
+    """Says that the latest attempt failed, and why."""
+    return f"The latest attempt, as of {wording.instant(attempt.as_of)}, failed: {attempt.error}"
+
+
+def deletion_lines(deletion: Deletion) -> Iterator[str]:
+    """Yields a line for everything that `forget` or `prune` would delete or change."""
+    for run in deletion.runs:
+        yield f"Run {run.run} of {run.experiment}, as of {wording.instant(run.as_of)} ({run.kind})"
+    for attempt in deletion.attempts:
+        yield f"The failed attempt of {attempt.experiment}, as of {wording.instant(attempt.as_of)}"
+    for page in deletion.pages:
+        yield f"The page {page}"
+    for page in deletion.digests:
+        lost = "The links to these runs" if deletion.keeps_digest_text else "What is said of these runs"
+        yield f"{lost} in the digest {page}"
+    for name, run_after in deletion.new_readouts.items():
+        if run_after:
+            yield f"The current readout of {name}: the one as of {wording.instant(run_after.as_of)} takes its place"
+        else:
+            yield f"The current readout of {name}: no other takes its place"
+
+
+def _run_name(run: Run) -> str:
+    return f"{run.experiment} {run.run}{'' if run.official else ' (exploratory)'}"
 
 
 def difference_view(difference: RunDiff) -> RenderableType:
@@ -36,7 +64,7 @@ def difference_view(difference: RunDiff) -> RenderableType:
     rows = [[each.metric, each.variant, each.before_text, each.after_text] for each in difference.estimates]
     rows.append(["verdict", "", wording.VERDICTS[before.verdict], wording.VERDICTS[after.verdict]])
     return Group(
-        plain(f"From {before.experiment} {before.run} to {after.experiment} {after.run}", "bold"),
+        plain(f"From {_run_name(before)} to {_run_name(after)}", "bold"),
         "",
         section("Why", difference.reasons),
         section("Definition", difference.definition),

@@ -1,14 +1,14 @@
 """HTML through Jinja. A page is one file that makes no requests and needs no JavaScript."""
 
-import os
+import gzip
 import re
 import shlex
+from base64 import b64encode
 from collections.abc import Iterable
 from datetime import date
 from functools import cache
 from io import StringIO
 from pathlib import Path
-from secrets import token_hex
 from traceback import extract_tb
 from typing import Any
 
@@ -19,11 +19,14 @@ from ruamel.yaml import YAML
 
 from liftwise.errors import DefinitionError
 from liftwise.reports import charts
+from liftwise.reports.files import DOCTYPE, marked, write_page
+from liftwise.reports.minify import minified
 from liftwise.reports.scorecard import ROLES, Row, Scorecard
 from liftwise.reports.view import ReadoutView
 from liftwise.results import wording
 from liftwise.results.digest import GROUPS
 from liftwise.results.drivers import Drivers
+from liftwise.results.history import Run
 from liftwise.results.result import Estimate, Result
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -52,6 +55,7 @@ def _environment(overrides: Path | None, override_files: tuple[Path, ...]) -> ji
     pages.globals |= {"charts": charts, "words": wording, "groups": GROUPS, "roles": ROLES}
     pages.globals |= {"Estimate": Estimate, "Row": Row, "Scorecard": Scorecard}
     pages.filters |= {"yaml": _as_yaml, "shell": shlex.quote, "where": _where, "date": date.fromisoformat, "arm": _arm}
+    pages.filters["sql_download"] = _sql_download
     return pages
 
 
@@ -93,28 +97,38 @@ def render(template: str, overrides: Path | None, **context: Any) -> str:
         raise
 
 
-def readout_page(result: Result, overrides: Path | None = None) -> str:
-    """Renders a readout that stands alone, with no history and no links into a site."""
-    return render("readout.html", overrides, result=result, view=ReadoutView(result), history=(), links=None)
+def render_page(template: str, overrides: Path | None, stamp: str = "", /, **context: Any) -> str:
+    """Renders a whole page, minified and marked as liftwise's own. `stamp` says what it was made from."""
+    page = render(template, overrides, **context)
+    return marked(minified(page), stamp) if DOCTYPE.match(page) else page
+
+
+def readout_context(result: Result | None) -> dict[str, Any]:
+    """What the templates of a readout are given, when it stands alone. A page in the site replaces some of it."""
+    view = ReadoutView(result) if result else None
+    decision = view.decision if view else None
+    return {"result": result, "view": view, "decision": decision, "history": (), "failure": None, "newer": None}
+
+
+def readout_page(result: Result, overrides: Path | None = None, newer: Run | None = None) -> str:
+    """Renders a readout that stands alone, with no history and no links. `newer` is the run that superseded it."""
+    return render_page("readout.html", overrides, links=None, **readout_context(result) | {"newer": newer})
 
 
 def drivers_page(found: Drivers, overrides: Path | None = None) -> str:
     """Renders a driver analysis that stands alone, with no links into a site."""
-    return render("drivers.html", overrides, found=found, links=None)
+    return render_page("drivers.html", overrides, found=found, links=None)
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    """Writes a file and replaces the old one in a single step, so a crash or a full disk leaves the old one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{token_hex(8)}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def write_whole(path: Path, page: str) -> None:
+    """Writes a page in a single step. It refuses a name that is not HTML's, and a file that liftwise did not make."""
+    write_page(path, page)
+
+
+def _sql_download(statements: Iterable[tuple[str, str]]) -> str:
+    """The filter that turns (purpose, SQL) pairs into a link's address that holds them all as one gzip file."""
+    script = "".join(f"-- {purpose}\n{sql};\n\n" for purpose, sql in statements)
+    return "data:application/gzip;base64," + b64encode(gzip.compress(script.encode(), mtime=0)).decode()
 
 
 def _as_yaml(document: Any) -> str:

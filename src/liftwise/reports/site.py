@@ -2,22 +2,28 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
 from html import unescape
 from pathlib import Path
 from urllib.parse import quote
 
-from liftwise.reports.pages import render, write_whole
-from liftwise.reports.view import ReadoutView
+from liftwise.reports.files import remove_page, stamp_of, write_page
+from liftwise.reports.pages import readout_context, render_page
+from liftwise.reports.view import RecordedDecision
 from liftwise.results.digest import Digest, Edition
 from liftwise.results.drivers import Drivers
-from liftwise.results.history import Run
+from liftwise.results.history import ExperimentRecord, Run
 from liftwise.results.result import Result
 
 _ABANDONED_AFTER = 3600
 """Seconds after which a half-written file is taken to be a dead process's."""
+
+Decisions = Mapping[str, RecordedDecision | None]
+"""Each experiment that a project defines, with the decision that its YAML records."""
 
 
 def experiment_page(name: str) -> str:
@@ -40,28 +46,71 @@ def digest_page(digest: Digest | Edition) -> str:
     return f"digests/{digest.report}/{digest.as_of:%Y-%m-%dT%H%M%SZ}{suffix}.html"
 
 
+def _run_stamp(newer: Run | None) -> str:
+    """What a run's page depends on besides the run itself."""
+    return f"superseded by {newer.run}" if newer else "not superseded"
+
+
 @dataclass(frozen=True)
 class Site:
     """Writes pages into the site's folder. Links are relative, so it can be opened from disk or served anywhere."""
 
     folder: Path
     templates: Path
+    read_decisions: Callable[[], Decisions | None] = lambda: None
+    """Reads which experiments the project defines, and their decisions. It gives None if that cannot be known."""
 
     def has(self, page: str) -> bool:
         """Whether a page, such as "index.html", has been written."""
         return (self.folder / page).exists()
 
-    def write_run(self, result: Result) -> Path:
-        """Writes the permanent page of one run."""
-        return self._write_readout(run_page(result.run), result, history=())
+    def made(self, page: str) -> bool:
+        """Whether the page exists and is liftwise's own, rather than a user's file of the same name."""
+        return stamp_of(self.folder / page) is not None
 
-    def write_experiment(self, result: Result, history: Sequence[Run]) -> Path:
-        """Writes an experiment's page: its latest result, with the history of its runs."""
-        return self._write_readout(experiment_page(result.experiment), result, history)
+    def remove(self, page: str) -> None:
+        """Deletes a page, if liftwise made it."""
+        remove_page(self.folder / page)
 
-    def _write_readout(self, page: str, result: Result, history: Sequence[Run]) -> Path:
-        """Renders a result into `page`, with the values that are prepared for its templates."""
-        return self._write(page, "readout.html", result=result, view=ReadoutView(result), history=history)
+    def write_run(self, result: Result, record: ExperimentRecord | None = None) -> Path:
+        """Writes the page of one run. If `record` holds a newer official run, the page says so."""
+        newer = record.successor(result.run) if record else None
+        context = readout_context(result) | {"newer": newer}
+        return self._write(run_page(result.run), "readout.html", _run_stamp(newer), **context)
+
+    def shows_run(self, run: Run, record: ExperimentRecord) -> bool:
+        """Whether the run's page exists, and is right about which run superseded it."""
+        return stamp_of(self.folder / run_page(run.run)) == _run_stamp(record.successor(run.run))
+
+    def write_experiment(self, result: Result | None, record: ExperimentRecord) -> Path:
+        """Writes an experiment's page: its current result if it has one, its history, and a failure since."""
+        context = readout_context(result) | {"record": record, "history": record.runs, "failure": record.failure}
+        if decision := self._decision(record):
+            context["decision"] = decision
+        stamp = self._experiment_stamp(record, result.as_of if result else None)
+        template = "readout.html" if result else "no_readout.html"
+        return self._write(experiment_page(record.experiment), template, stamp, **context)
+
+    def shows_record(self, record: ExperimentRecord) -> bool:
+        """Whether the experiment's page exists, and was made from exactly this record."""
+        stamp = self._experiment_stamp(record, record.current.as_of if record.current else None)
+        return stamp_of(self.folder / experiment_page(record.experiment)) == stamp
+
+    def as_of_shown(self, name: str) -> datetime | None:
+        """The `as_of` of the run on an experiment's page, for when the store cannot say."""
+        stamp = stamp_of(self.folder / experiment_page(name)) or ""
+        try:
+            return datetime.fromisoformat(stamp.partition(" ")[2])
+        except ValueError:
+            return None
+
+    def _experiment_stamp(self, record: ExperimentRecord, as_of: datetime | None) -> str:
+        """A hash of all that an experiment's page depends on, followed by the `as_of` that it shows."""
+        state = repr(([run.run for run in record.runs], record.failure, self._decision(record)))
+        return f"{sha256(state.encode()).hexdigest()[:12]} {as_of.isoformat() if as_of else 'none'}"
+
+    def _decision(self, record: ExperimentRecord) -> RecordedDecision | None:
+        return (self.read_decisions() or {}).get(record.experiment)
 
     def write_digest(self, digest: Digest) -> Path:
         """Writes the page of one digest."""
@@ -72,9 +121,23 @@ class Site:
         stem = re.sub(r"\W+", "_", f"{Path(source).name.partition('.')[0]} {found.outcome}")
         return self._write(f"drivers/{stem}.html", "drivers.html", found=found, source=Path(source).name)
 
-    def write_index(self, runs: Sequence[Run], digests: Sequence[tuple[Digest, Sequence[Edition]]]) -> Path:
+    def write_index(
+        self, records: Sequence[ExperimentRecord], digests: Sequence[tuple[Digest, Sequence[Edition]]]
+    ) -> Path:
         """Writes the index. `digests` pairs each report's latest digest with its earlier editions."""
-        return self._write("index.html", "index.html", runs=runs, digests=digests, drivers=self._driver_pages())
+        decisions = self.read_decisions()
+        lists: dict[str, list[ExperimentRecord]] = {"open": [], "decided": [], "undefined": []}
+        for record in sorted(records, key=lambda record: record.title.casefold()):
+            needs_yaml = not any(run.from_data_file for run in record.runs)
+            if decisions is not None and needs_yaml and record.experiment not in decisions:
+                lists["undefined"].append(record)
+            else:
+                lists["decided" if self._decision(record) else "open"].append(record)
+        runs = [record.current for record in (*lists["open"], *lists["decided"]) if record.current]
+        drivers = self._driver_pages()
+        return self._write(
+            "index.html", "index.html", runs=runs, decisions=decisions or {}, digests=digests, drivers=drivers, **lists
+        )
 
     def _driver_pages(self) -> list[tuple[str, str]]:
         """Lists (page, title) for each driver analysis. They are not stored, so the pages themselves are read."""
@@ -91,10 +154,10 @@ class Site:
                 if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
                     path.unlink()
 
-    def _write(self, page: str, template: str, **context: object) -> Path:
+    def _write(self, page: str, template: str, stamp: str = "", /, **context: object) -> Path:
         """Renders a template into `page`, with links that are relative to that page's folder."""
         links = Links("../" * page.count("/"), self)
-        write_whole(self.folder / page, render(template, self.templates, links=links, **context))
+        write_page(self.folder / page, render_page(template, self.templates, stamp, links=links, **context), stamp)
         return self.folder / page
 
 
@@ -119,6 +182,14 @@ class Links:
     def run(self, run: str | None) -> str | None:
         """The link to a run's page: `links.run(result.run)`."""
         return self.to(run_page(run)) if run else None
+
+    def experiment_path(self, name: str) -> str:
+        """The address of an experiment's page from the site's root, whether or not it is written yet."""
+        return quote(experiment_page(name))
+
+    def run_path(self, run: str) -> str:
+        """The address of a run's page from the site's root, whether or not it is written yet."""
+        return quote(run_page(run))
 
     def digest(self, digest: Edition | Digest) -> str | None:
         """The link to a digest's page: `links.digest(digest)`."""

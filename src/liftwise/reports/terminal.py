@@ -46,8 +46,13 @@ def readout_view(result: Result) -> RenderableType:
         estimates = [_scorecard_table(card)]
         if notes:
             estimates += ["", *map(plain, notes)]
+    title = [plain(result.title, "bold underline"), plain(wording.VERDICTS[verdict.status].upper(), tone)]
+    if not result.official:
+        title.append(plain("(EXPLORATORY)", "bold yellow"))
+        reason = f"it is a reanalysis of run {result.reanalysis.parent}" if result.reanalysis else result.exploratory
+        text = Text("\n").join([plain(f"Exploratory, not the official readout: {reason}.", "yellow"), text])
     return Group(
-        Text("  ").join([plain(result.title, "bold underline"), plain(wording.VERDICTS[verdict.status].upper(), tone)]),
+        Text("  ").join(title),
         plain(f"{design} · method: {result.method} · {wording.units_text(result)}", "dim"),
         "",
         text,
@@ -138,7 +143,7 @@ def drivers_view(found: Drivers) -> RenderableType:
         plain(f"What drives {found.outcome}", "bold underline"),
         plain(f"{wording.count(found.rows, 'row')} · false discovery rate {wording.setting(found.alpha)}", "dim"),
         "",
-        plain_table(["candidate", "", "metric_rows share", "chi", "p", "direct effect"], rows, figures=(2, 3, 4)),
+        plain_table(["candidate", "", "own share", "chi", "p", "direct effect"], rows, figures=(2, 3, 4)),
         *map(plain, found.notes),
         "",
     )

@@ -6,6 +6,7 @@ Templates get these as `view`, so that none has to know the keys of a definition
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from typing import Any
 
 from liftwise.results import wording
 from liftwise.results.result import Effect, EffectOverTime, Estimate, Result, SegmentTest, WhatIfEffect
@@ -26,6 +27,14 @@ class RecordedDecision:
     day: date
     outcome: str
     note: str
+
+    @classmethod
+    def of(cls, written: dict[str, Any]) -> "RecordedDecision":
+        """Reads the `decision` of a definition that is held as JSON."""
+        outcome = written["outcome"].replace("_", " ")
+        if written.get("variant"):
+            outcome += f" {written['variant']}"
+        return cls(date.fromisoformat(written["date"][:10]), outcome, written.get("note") or "")
 
 
 @dataclass(frozen=True)
@@ -58,12 +67,7 @@ class ReadoutView:
     def decision(self) -> RecordedDecision | None:
         """The decision, if one has been written down."""
         written = self.result.definition.get("decision")
-        if not written:
-            return None
-        outcome = written["outcome"].replace("_", " ")
-        if written.get("variant"):
-            outcome += f" {written['variant']}"
-        return RecordedDecision(date.fromisoformat(written["date"][:10]), outcome, written.get("note", ""))
+        return RecordedDecision.of(written) if written else None
 
     @property
     def allows_peeking(self) -> bool:

@@ -1,6 +1,6 @@
 """Frozen records as JSON, and back without loss.
 
-A field that a later release adds must have a default, which is description the runs stored before it get.
+A field that a later release adds must have a default, which is what the runs stored before it get.
 """
 
 import json
@@ -33,7 +33,12 @@ def decode(kind: type[Record], text: str, description: str) -> Record:
     try:
         record: Record = _adapter(kind).validate_python(json.loads(text))  # type: ignore[arg-type]
     except ValueError:
-        raise StoreError(
-            f"{description} cannot be read: it is damaged, or from a newer release. Upgrade liftwise, or run it again."
-        ) from None
+        raise unreadable(description) from None
     return record
+
+
+def unreadable(description: str) -> StoreError:
+    """The error for a stored record, such as "Run 1a2b", that cannot be read."""
+    return StoreError(
+        f"{description} cannot be read: it is damaged, or from a newer release. Upgrade liftwise, or run it again."
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 from threading import Lock
@@ -32,6 +33,8 @@ class Database:
         self.file = root / Path(str(url.database)).expanduser() if url.get_backend_name() == "sqlite" else None
         self._name = str(self.file or f"{url.database} on {url.host or 'this machine'}")
         self._is_current = False
+        self._copy: sa.Engine | None = None
+        self._copy_lock = Lock()
         if self.file:
             self._engine = _sqlite_engine(self.file, WRITE_TIMEOUT)
             return
@@ -47,7 +50,11 @@ class Database:
         with self._as_store_error():
             if self.file and not self.file.exists():
                 return []
-            self._upgrade()
+            with self._copy_lock:
+                self._upgrade_or_copy()
+                if self._copy and not self._is_current:
+                    with self._copy.connect() as connection:
+                        return list(connection.execute(query))
             with self._engine.connect() as connection:
                 return list(connection.execute(query))
 
@@ -62,7 +69,20 @@ class Database:
     @contextmanager
     def migrating(self) -> Iterator[sa.Connection]:
         """Opens a transaction during which no other process can change the schema."""
-        with self._as_store_error(), self._transaction() as connection:
+        with self._as_store_error(), self._migration() as connection:
+            yield connection
+
+    def reclaim_space(self) -> None:
+        """Rewrites a SQLite file without the bytes of deleted rows. PostgreSQL frees them in its own time."""
+        if self.file:
+            with self._as_store_error(), self._engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextmanager
+    def _migration(self) -> Iterator[sa.Connection]:
+        """Does the work of `migrating`, and leaves the driver's errors as they are."""
+        with self._transaction() as connection:
             if not self.file:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(connection, "schema"))))
             self._known_revision(connection)
@@ -100,6 +120,7 @@ class Database:
         with self._engine.begin() as connection:
             if self.file:  # A reader that later writes would fail at once, rather than wait its turn.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+                connection.exec_driver_sql("PRAGMA secure_delete = ON")
             yield connection
 
     def _upgrade(self) -> None:
@@ -111,14 +132,21 @@ class Database:
         with self._engine.connect() as connection:
             revision = self._known_revision(connection)
         if revision != REVISIONS[-1]:
-            with _MIGRATION_LOCK:
-                from alembic import command
-                from alembic.config import Config
-
-                config = Config(attributes={"database": self})
-                config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-                command.upgrade(config, "head")
+            with self._migration() as connection:
+                _migrate(connection, "head")
         self._is_current = True
+
+    def _upgrade_or_copy(self) -> None:
+        """Prepares for reading. A store that needs migrating but may not be written is read through a copy."""
+        if self._copy:
+            return
+        try:
+            self._upgrade()
+        except sa.exc.DBAPIError as error:
+            if not _is_read_only(error):
+                raise
+            with self._engine.connect() as connection:
+                self._copy = _migrated_copy(connection, self._known_revision(connection))
 
     def _known_revision(self, connection: sa.Connection) -> str | None:
         """Reads the store's schema revision: None for an empty store, and an error for one that is unknown."""
@@ -144,6 +172,45 @@ class Database:
                 f"The store {self._name} cannot be used: {cause}. Check 'store' in liftwise.yaml, its permissions "
                 "and the free space."
             ) from None
+
+
+def _migrate(connection: sa.Connection, revision: str) -> None:
+    """Runs the migrations up to `revision`, within the connection's open transaction."""
+    with _MIGRATION_LOCK:
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        command.upgrade(config, revision)
+
+
+def _is_read_only(error: sa.exc.DBAPIError) -> bool:
+    """Whether a write failed because this user or this connection may only read."""
+    if name := getattr(error.orig, "sqlite_errorname", None):
+        return bool(name.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")))
+    code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+    return code in ("25006", "42501")  # A read-only transaction; too few privileges.
+
+
+def _migrated_copy(source: sa.Connection, revision: str | None) -> sa.Engine:
+    """Copies a store of an older revision into memory, and migrates the copy."""
+    engine = sa.create_engine("sqlite://", poolclass=sa.StaticPool, connect_args={"check_same_thread": False})
+    with engine.begin() as copy:
+        if revision:
+            _migrate(copy, revision)
+        tables = sa.MetaData()
+        tables.reflect(copy, only=lambda name, _: name != "alembic_version")
+        for table in tables.sorted_tables:
+            for rows in source.execute(table.select()).mappings().partitions(100):
+                copy.execute(table.insert(), [{name: _in_utc(value) for name, value in row.items()} for row in rows])
+        _migrate(copy, "head")
+    return engine
+
+
+def _in_utc(value: Any) -> Any:
+    """Converts a time that has a zone to UTC, since SQLite would drop the zone. Other values stay as they are."""
+    return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
 def _parse_address(address: str) -> sa.URL:

@@ -52,6 +52,33 @@ runs = sa.Table(
     sa.Column("changes", SafeText),
     sa.Column("result", sa.Text, nullable=False),
     sa.Column("evidence", sa.Text, nullable=False),
+    sa.Column("heading", SafeText, nullable=False, server_default=sa.text("''")),
+    sa.Column("exploratory", SafeText),
+    sa.Column("end_added", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("interim", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("from_data_file", sa.Boolean, nullable=False, server_default=sa.false()),
+    # The result and the evidence, compressed. Where it is null, the two columns of those names hold plain JSON.
+    sa.Column("contents", sa.LargeBinary),
+)
+
+failed_attempts = sa.Table(
+    "failed_attempts",
+    metadata,
+    sa.Column("experiment", SafeText, primary_key=True),
+    sa.Column("as_of", UtcDateTime, primary_key=True),
+    sa.Column("tried_at", UtcDateTime, nullable=False),
+    sa.Column("error", SafeText, nullable=False),
+)
+
+# The dates of official runs that were deleted. They still count when deciding whether `end` was moved.
+deleted_looks = sa.Table(
+    "deleted_looks",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("experiment", SafeText, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sa.Column("as_of", UtcDateTime, nullable=False),
+    sa.Column("planned_end", UtcDateTime),
 )
 
 _FLOAT_COLUMNS = "control_mean variant_mean estimate se ci_low ci_high p_value lift lift_low lift_high"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from alembic import context
 from alembic.util import CommandError
+from sqlalchemy import Connection
 
 from liftwise.definitions.catalog import Catalog
 from liftwise.definitions.documents import expand_environment
@@ -12,11 +13,10 @@ from liftwise.store.database import Database
 from liftwise.store.schema import metadata
 
 
-def migrate(database: Database) -> None:
-    """Runs the pending migrations in one transaction."""
-    with database.migrating() as connection:
-        context.configure(connection, target_metadata=metadata, render_as_batch=True, transactional_ddl=True)
-        context.run_migrations()
+def migrate(connection: Connection) -> None:
+    """Runs the pending migrations within the connection's open transaction."""
+    context.configure(connection, target_metadata=metadata, render_as_batch=True, transactional_ddl=True)
+    context.run_migrations()
 
 
 def database_from_arguments() -> Database:
@@ -27,14 +27,15 @@ def database_from_arguments() -> Database:
     return Database(expand_environment(address), catalog.root)
 
 
-if "database" in context.config.attributes:
-    migrate(context.config.attributes["database"])
+if "connection" in context.config.attributes:
+    migrate(context.config.attributes["connection"])
 elif context.is_offline_mode():
     context.configure(dialect_name="postgresql", literal_binds=True)
     with context.begin_transaction():
         context.run_migrations()
 else:
     try:
-        migrate(database_from_arguments())
+        with database_from_arguments().migrating() as connection:
+            migrate(connection)
     except (DefinitionError, StoreError) as error:
         raise CommandError(str(error)) from None

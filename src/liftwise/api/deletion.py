@@ -1,0 +1,98 @@
+"""Chooses what `forget` and `prune` delete, and deletes it from the store and the site."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from liftwise.api.publishing import publish_experiments, publish_index, sparing_users_files
+from liftwise.api.session import Session
+from liftwise.errors import DefinitionError
+from liftwise.reports.site import digest_page, experiment_page, run_page
+from liftwise.results.history import Deletion, ExperimentRecord, Run
+from liftwise.store.removal import compress_first_format, deleting, stored_digests, without_deleted
+
+
+def to_forget(session: Session, reference: str) -> Deletion:
+    """Lists what goes with an experiment's name (all that is stored about it) or a run's id (it and its reanalyses)."""
+    record = session.runs.record(reference)
+    if record.runs or record.attempts:
+        return _completed(session, [record], Deletion(record.runs, record.attempts, experiment=reference))
+    run = session.runs.find(reference)
+    record, chosen = session.runs.record(run.experiment), {run.run}
+    for each in reversed(record.runs):  # A reanalysis is stored after its parent.
+        if each.parent in chosen:
+            chosen.add(each.run)
+    return _completed(session, [record], Deletion(tuple(each for each in record.runs if each.run in chosen)))
+
+
+def to_prune(session: Session, older_than: float) -> Deletion:
+    """Lists the interim and exploratory runs that were stored more than `older_than` days ago.
+
+    It spares current readouts, the parents of runs that stay, and the runs of each report's latest digests, with which
+    the next digest is compared.
+    """
+    if not older_than >= 0:
+        raise DefinitionError(f"older_than is {older_than}. Give a number of days, 0 or more.")
+    now, records = datetime.now(UTC), session.runs.records()
+    digests = [digest for digest in stored_digests(session.database) if digest.as_of <= now]
+    latest = {(digest.report, digest.scheduled): digest for digest in reversed(digests)}
+    needed = {entry.run for digest in latest.values() for entry in digest.entries}
+    chosen: list[Run] = []
+    for record in records:
+        for run in record.runs:  # The last stored comes first, so a reanalysis is judged before its parent.
+            is_old = (now - run.created_at) / timedelta(days=1) > older_than
+            if is_old and (run.interim or not run.official) and run != record.current and run.run not in needed:
+                chosen.append(run)
+            elif run.parent:
+                needed.add(run.parent)
+    return _completed(session, records, Deletion(tuple(chosen), keeps_digest_text=True))
+
+
+def _completed(session: Session, records: Sequence[ExperimentRecord], deletion: Deletion) -> Deletion:
+    """Adds to a deletion what follows from it: the pages that go, the digests that change, and the readouts lost."""
+    deleted = {run.run for run in deletion.runs}
+    pages = [run_page(run.run) for run in deletion.runs]
+    readouts = {}
+    for record in records:
+        runs = tuple(run for run in record.runs if run.run not in deleted)
+        attempts = tuple(attempt for attempt in record.attempts if attempt not in deletion.attempts)
+        left = ExperimentRecord(record.experiment, runs, attempts)
+        if not left.runs and not left.failure:
+            pages.append(experiment_page(record.experiment))
+        if left.current != record.current:
+            readouts[record.experiment] = left.current
+    digests = [digest for digest in stored_digests(session.database) if without_deleted(digest, deletion) != digest]
+    return replace(
+        deletion,
+        pages=tuple(filter(session.pages.made, pages)),
+        digests=tuple(map(digest_page, digests)),
+        new_readouts=readouts,
+    )
+
+
+def delete(session: Session, deletion: Deletion) -> None:
+    """Deletes exactly what `deletion` lists, and rewrites the pages that showed it."""
+    if not deletion:
+        return
+    site, database = session.pages, session.database
+    # Pages go before the transaction ends: a missing page is made again, but one that is left behind would stay.
+    with deleting(database, deletion) as edited:
+        for page in (*deletion.pages, *deletion.digests):
+            site.remove(page)
+    try:
+        if site.folder.exists():
+            for digest in edited:
+                with sparing_users_files():
+                    site.write_digest(digest)
+            publish_experiments(site, database, set())
+            publish_index(site, database)
+    finally:
+        database.reclaim_space()
+
+
+def compact(session: Session) -> int:
+    """Compresses the runs that are stored in the first format, which loses nothing, and returns how many."""
+    count = compress_first_format(session.database)
+    if count:
+        session.database.reclaim_space()
+    return count

@@ -1,0 +1,76 @@
+"""Takes runs out of the store, and leaves the rest of it consistent."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from liftwise.errors import StoreError
+from liftwise.results.digest import Digest
+from liftwise.results.history import Deletion
+from liftwise.store.codec import decode, encode
+from liftwise.store.compression import compress, decompress
+from liftwise.store.database import Database
+from liftwise.store.schema import deleted_looks, digests, effects, failed_attempts, runs
+
+
+def stored_digests(database: Database) -> list[Digest]:
+    """Reads every digest, rehearsals included, the latest first."""
+    rows = database.read(sa.select(digests).order_by(digests.c.as_of.desc()))
+    return [decode(Digest, row.digest, f"The digest of '{row.report}' for {row.as_of:%Y-%m-%d}") for row in rows]
+
+
+def without_deleted(digest: Digest, deletion: Deletion) -> Digest:
+    """Returns the digest as it is to be once the deletion's runs are gone."""
+    deleted, entries = {run.run for run in deletion.runs}, []
+    for entry in digest.entries:
+        if entry.experiment == deletion.experiment:
+            continue
+        if entry.run not in deleted:
+            entries.append(entry)
+        elif deletion.keeps_digest_text:
+            entries.append(replace(entry, run=None))
+        else:
+            entries.append(replace(entry, run=None, verdict=None, text="Its run was deleted.", details=(), errors=()))
+    return replace(digest, entries=tuple(entries))
+
+
+@contextmanager
+def deleting(database: Database, deletion: Deletion) -> Iterator[list[Digest]]:
+    """Deletes in one transaction, which is kept if the block succeeds. It yields the digests that it changed."""
+    edited = [new for old in stored_digests(database) if (new := without_deleted(old, deletion)) != old]
+    with database.writing() as connection:
+        for run in deletion.runs:  # The last stored comes first, so a reanalysis goes before its parent.
+            if connection.scalar(sa.select(runs.c.run).where(runs.c.parent == run.run).limit(1)):
+                raise StoreError(f"Run {run.run} has just been reanalysed, so nothing is deleted. Try again.")
+            connection.execute(effects.delete().filter_by(run=run.run))
+            connection.execute(runs.delete().filter_by(run=run.run))
+            if run.official:
+                look = {name: getattr(run, name) for name in ("experiment", "created_at", "as_of", "planned_end")}
+                connection.execute(deleted_looks.insert(), look)
+        for attempt in deletion.attempts:
+            connection.execute(failed_attempts.delete().filter_by(experiment=attempt.experiment, as_of=attempt.as_of))
+        for digest in edited:
+            row = digests.update().filter_by(report=digest.report, as_of=digest.as_of, scheduled=digest.scheduled)
+            connection.execute(row.values(digest=encode(digest)))
+        yield edited
+
+
+def compress_first_format(database: Database) -> int:
+    """Compresses the runs that are stored as plain JSON, each in its own transaction, and returns how many."""
+    count = 0
+    for (run,) in database.read(sa.select(runs.c.run).where(runs.c.contents.is_(None))):
+        for result, evidence in database.read(sa.select(runs.c.result, runs.c.evidence).filter_by(run=run)):
+            try:
+                contents = compress(result, evidence)
+                is_whole = decompress(contents)[0] == result
+            except (ValueError, zlib.error):
+                is_whole = False
+            if is_whole:  # A damaged run is left as it is.
+                with database.writing() as connection:
+                    row = runs.update().filter_by(run=run, contents=None)
+                    connection.execute(row.values(result="", evidence="", contents=contents))
+                count += 1
+    return count

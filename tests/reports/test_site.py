@@ -1,0 +1,68 @@
+"""What the index lists, and that smaller pages lose nothing."""
+
+import gzip
+import re
+from base64 import b64decode
+from dataclasses import replace
+
+from liftwise.reports.minify import minified
+from liftwise.reports.pages import readout_context, render
+from liftwise.results.history import PlannedEnd
+from tests.store.record_scenarios import text
+from tests.store.support import AFTER, edit, file_project
+
+
+def test_the_index_sets_decided_and_deleted_experiments_apart(tmp_path, cli):
+    project = file_project(tmp_path, ["going", "chosen", "dropped"])
+    cli("run")
+    edit(tmp_path, "experiments/chosen.yaml", decision={"outcome": "shipped", "variant": "b", "date": "2026-01-08"})
+    edit(tmp_path, "experiments/going.yaml", decision={"outcome": "shipped", "date": "2099-01-01"})
+    (tmp_path / "experiments/dropped.yaml").unlink()
+    cli("run", "units.csv", "--set=variant=arm", "--set=control=a", "--set=primary=spend")
+    index = text(project, "index.html").partition("Latest readouts")[2]
+    current, decided, gone = re.split("Decided Experiment|Not in the project", index)
+    assert "going" in current and "units_csv" in current and "dropped" not in current and "Decided" not in current
+    assert "chosen Decided: shipped b on 8 Jan 2026" in decided
+    assert "dropped" in gone and 'href="dropped.html"' in (project.site / "index.html").read_text()
+
+
+def test_the_index_and_the_history_show_each_heading_and_no_empty_figures(tmp_path, cli):
+    project = file_project(tmp_path)
+    first = project.run("test", "2026-01-10")
+    verdict = replace(first.verdict, status="invalid", heading="Waiting for data.")
+    project.runs.save(replace(first.result, run="abc123", verdict=verdict), first.evidence, PlannedEnd(None))
+    history = " ".join(cli("history", "test").out.split())
+    cli("show", "test")
+    assert "Waiting for data. 200 10 Jan" in text(project, "index.html")
+    for listed in (history, text(project, "test.html")):
+        assert f"{first.verdict.heading} spend: b " in listed and "Waiting for data. –" not in listed
+        assert "Waiting for data." in listed
+
+
+def test_an_experiment_with_only_exploratory_runs_has_a_page_that_links_them(tmp_path, cli):
+    project = file_project(tmp_path)
+    run = cli("run", "--json", "--set", "alpha=0.1").json[0]["run"]
+    for page in ("test.html", "index.html"):
+        assert "No official readout" in text(project, page) and f"runs/{run}.html" in (project.site / page).read_text()
+
+
+def test_a_superseded_page_still_holds_all_of_its_sql(tmp_path, cli):
+    project = file_project(tmp_path)
+    first = project.run("test", AFTER).result
+    cli("run")
+    (packed,) = re.findall('base64,([^"]+)"', (project.site / f"runs/{first.run}.html").read_text())
+    script = gzip.decompress(b64decode(packed)).decode()
+    assert first.sql and all(sql in script for _, sql in first.sql)
+
+
+def test_minifying_keeps_every_word_and_all_preformatted_text(tmp_path):
+    result = file_project(tmp_path).run("test").result
+    page = render("readout.html", None, links=None, **readout_context(result))
+
+    def words(html):
+        return re.sub("<[^>]*>", " ", html.partition("<main>")[2]).split()
+
+    assert words(minified(page)) == words(page) and len(minified(page)) < len(page)
+    assert re.findall("(?s)<pre>.*?</pre>", minified(page)) == re.findall("(?s)<pre>.*?</pre>", page)
+    style = '<style>a :hover { content: "a;  /* b */"; /* it\'s gone */ top: 0; }</style>'
+    assert minified(style) == '<style>a :hover{content:"a;  /* b */"; top:0}</style>'
