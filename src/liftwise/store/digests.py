@@ -53,10 +53,6 @@ class Digests:
         rows = self.database.read(query.order_by(deliveries.c.tried_at, deliveries.c.target))
         return {row.target: _read_failure(row.error) for row in rows}
 
-    def delivered(self, edition: Edition) -> dict[str, bool]:
-        """Maps each target to which the edition was owed to whether it has been delivered there."""
-        return {target: failure is None for target, failure in self.outcomes(edition).items()}
-
     def note(self, edition: Edition, target: str, failure: DeliveryFailure | None) -> None:
         """Records the latest attempt to deliver an edition to a target. A `failure` of None means that it arrived."""
         key = {"report": edition.report, "as_of": edition.as_of, "target": target}
