@@ -128,6 +128,14 @@ class RecordScenarios:
         assert cli("run").status == 2
         assert "attempt failed" in text(project, "test.html") and "alhpa" in cli("history", "test").out
 
+    def test_mending_the_yaml_of_an_experiment_that_is_not_run_again_clears_its_failure(self, tmp_path, store):
+        project = events_in(tmp_path, store, start="2026-02-01", end="2026-02-14", alpha="much")
+        take_turn(project, "weekly", MONDAY)
+        assert "attempt failed" in text(project, "test.html")
+        edit(tmp_path, "experiments/test.yaml", alpha=0.1)
+        take_turn(project, "weekly", NEXT_MONDAY)
+        assert "attempt failed" not in text(project, "index.html") and not (project.site / "test.html").exists()
+
     def test_forget_takes_a_run_with_its_reanalyses_pages_and_digest_entry(self, tmp_path, store):
         project = file_project(tmp_path, ["other", "test"], store)
         first, second = (take_turn(project, "weekly", now).digest.entries[1].run for now in (MONDAY, NEXT_MONDAY))

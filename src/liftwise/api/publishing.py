@@ -92,6 +92,8 @@ def publish_experiment(site: Site, database: Database, name: str) -> ExperimentR
             with sparing_users_files():
                 if record.runs or record.failure:
                     site.write_experiment(runs.result(record.current.run) if record.current else None, record)
+                else:
+                    site.remove(experiment_page(name))
             written = record
     return record
 

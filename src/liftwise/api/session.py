@@ -115,8 +115,9 @@ class Session:
             raise
         if plan.exploratory is None and plan.status in ("planned", "decided"):
             # A report may not run it again, so no later run would show that its YAML has been mended.
-            with suppress(DataError, DefinitionError):
-                self.runs.clear_failures(plan.name, plan.dates.as_of)
+            with suppress(DataError, DefinitionError, OSError):
+                if self.runs.clear_failures(plan.name, plan.dates.as_of):
+                    self._refresh_site(plan.name)
         return plan
 
     def analyse(self, plan: Plan) -> "Readout":
@@ -156,16 +157,22 @@ class Session:
     def _record_failure(self, name: str, as_of: datetime, error: Exception) -> None:
         """Stores a failed attempt, and shows it in the site if there is one. Its own failure never hides `error`."""
         with IMPORT_LOCK:
-            from liftwise.api.publishing import publish_experiment, publish_index
             from liftwise.results.history import FailedAttempt
 
         with suppress(DataError, DefinitionError, OSError):
             if name not in self.catalog.experiments and not self.runs.history(name):
                 return  # A first try at a data file leaves nothing to be out of date.
             self.runs.save_failure(FailedAttempt(name, as_of, datetime.now(UTC), explained(error)))
-            if self.site.exists():
-                publish_experiment(self.pages, self.database, name)
-                publish_index(self.pages, self.database)
+            self._refresh_site(name)
+
+    def _refresh_site(self, name: str) -> None:
+        """Brings an experiment's pages and the index up to date, if there is a site."""
+        with IMPORT_LOCK:
+            from liftwise.api.publishing import publish_experiment, publish_index
+
+        if self.site.exists():
+            publish_experiment(self.pages, self.database, name)
+            publish_index(self.pages, self.database)
 
     def _store(self, readout: "Readout", end: "PlannedEnd", *, from_data_file: bool) -> "Readout":
         """Saves the run, and returns the readout with `store_error` set if that failed."""

@@ -77,11 +77,13 @@ class Runs:
             connection.execute(failed_attempts.delete().filter_by(experiment=attempt.experiment, as_of=attempt.as_of))
             connection.execute(failed_attempts.insert(), asdict(attempt))
 
-    def clear_failures(self, experiment: str, as_of: datetime) -> None:
-        """Deletes an experiment's failed attempts up to `as_of`, if it has any."""
-        if self._select_attempts(_failed_by(experiment, as_of)):
-            with self.database.writing() as connection:
-                connection.execute(failed_attempts.delete().where(_failed_by(experiment, as_of)))
+    def clear_failures(self, experiment: str, as_of: datetime) -> bool:
+        """Deletes an experiment's failed attempts up to `as_of`, and returns whether it had any."""
+        if not self._select_attempts(_failed_by(experiment, as_of)):
+            return False
+        with self.database.writing() as connection:
+            connection.execute(failed_attempts.delete().where(_failed_by(experiment, as_of)))
+        return True
 
     def history(self, experiment: str) -> list[Run]:
         """Lists an experiment's runs, official or not, the last stored first."""
