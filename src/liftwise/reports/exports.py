@@ -32,8 +32,7 @@ class TableFile:
     def write(self, table: pd.DataFrame) -> None:
         """Writes the table, in the format that the suffix names."""
         self.check()
-        content = table.to_parquet(index=False) if self.path.suffix.lower() == ".parquet" else _as_csv(table).encode()
-        replace_file(self.path, content)
+        content = export(table, self.path)
         with suppress(OSError):  # From a read-only project the file is still written, but cannot be replaced later.
             replace_file(self._receipt, sha256(content).digest())
 
@@ -46,6 +45,13 @@ class TableFile:
             return False
         with self.path.open("rb") as file:
             return file_digest(file, "sha256").digest() == self._receipt.read_bytes()
+
+
+def export(table: pd.DataFrame, path: Path) -> bytes:
+    """Writes a table as Parquet or CSV, by the suffix, and returns the bytes. `TableFile` checks the path first."""
+    content = table.to_parquet(index=False) if path.suffix.lower() == ".parquet" else _as_csv(table).encode()
+    replace_file(path, content)
+    return content
 
 
 def _as_csv(table: pd.DataFrame) -> str:
