@@ -19,7 +19,7 @@ CALLS = {
     "power": "e",
     "aa": "e",
     "drivers": "test.csv --outcome spend",
-    **dict.fromkeys(["history", "show", "reanalyze", "diff"], "e"),
+    **dict.fromkeys(["history", "show", "reanalyze", "diff", "forget"], "e"),
 }
 SPINNER = re.compile(r"[\u2800-\u28ff].* Working .*0:00:0\d")
 TERMINAL = {"TERM": "xterm", "COLUMNS": "80"}

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.browser
 
 KINDS = {
     "winner": "Whom to treat",
-    "loser": "Do not ship.",
+    "loser": "Do not ship",
     "running": "The final reading",
     "invalid": "Do not use these results.",
     "observational": "Overlap",
