@@ -2,11 +2,12 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.json_schema import WithJsonSchema
 
+from liftwise.definitions.aggregations import AGGREGATIONS, DEFAULT_FOR_UNITS, Aggregation
 from liftwise.definitions.values import (
     Duration,
     Encoding,
@@ -24,7 +25,10 @@ from liftwise.definitions.values import (
 )
 from liftwise.errors import WrongKey
 
-Agg = Literal["sum", "count", "count_distinct", "any", "mean", "min", "max", "quantile"]
+if TYPE_CHECKING:
+    AggregationName = str
+else:
+    AggregationName = Literal[tuple(AGGREGATIONS)]
 Method = Literal["cuped", "difference", "aipw", "ipw", "dml", "iv"]
 Correction = Literal["bonferroni", "holm", "bh", "none"]
 TIMEOUT = timedelta(hours=1)
@@ -37,6 +41,7 @@ class Keys(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_means_default(cls, given: Any) -> Any:
+        """Drops the keys that are set to null, so that they take their defaults."""
         if not isinstance(given, dict):
             return given
         return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
@@ -81,7 +86,7 @@ class Source(Keys):
     """What stands for an empty cell in a file. The default is `NA`, `null` and the like, except among words."""
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if sum(origin is not None for origin in (self.table, self.sql, self.file)) != 1:
             raise WrongKey("a source needs exactly one of 'table', 'sql' and 'file'.")
         for key in _FILE_KEYS:
@@ -97,7 +102,7 @@ class Metric(Keys):
 
     source: Label | None = None
     """Where its rows are. Without one, the assignment's own row."""
-    agg: Agg | None = None
+    agg: AggregationName | None = None
     """How a unit's rows become one number. In a table of units the default is `mean`."""
     expr: Label | None = None
     """SQL: each row's value."""
@@ -124,19 +129,24 @@ class Metric(Keys):
     format: Literal["number", "percent", "currency"] | None = None
     """How values are shown. The default is `percent` for yes-or-no outcomes."""
 
+    @property
+    def aggregation(self) -> Aggregation:
+        """The entry that `agg` names, or the default of a table of units."""
+        return AGGREGATIONS[self.agg] if self.agg else DEFAULT_FOR_UNITS
+
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if self.numerator or self.denominator:
             if not (self.numerator and self.denominator):
                 raise WrongKey("a ratio needs both 'numerator' and 'denominator'.")
             for key in ("source", "agg", "expr", "where", "after", "q"):
                 if getattr(self, key) is not None:
                     raise WrongKey("a ratio has none of its own. Set it on the two metrics.", key)
-        if (self.agg == "quantile") != (self.q is not None):
+        if self.aggregation.is_quantile != (self.q is not None):
             raise WrongKey("'agg: quantile' and 'q' go together, as in q: 0.9.")
         if whole := re.fullmatch(r"(sum|count|avg|min|max)\s*\(([^(),]*)\)", self.expr or "", re.IGNORECASE):
             raise WrongKey(f"this is one row's value, and 'agg' combines the rows. Remove {whole[1]}().", "expr")
-        if self.cap and self.agg in ("quantile", "any"):
+        if self.cap and not self.aggregation.can_be_capped:
             raise WrongKey(f"a cap has no meaning for 'agg: {self.agg}'. Remove it.", "cap")
         return self
 
@@ -180,6 +190,7 @@ class Decision(Keys):
 
 
 def _as_learner(value: Any) -> Any:
+    """Accepts `auto`, `linear`, or one or two scikit-learn estimators."""
     estimators = value if isinstance(value, list | tuple) else [value]
     if 0 < len(estimators) <= 2 and all(hasattr(estimator, "fit") for estimator in estimators):
         return value
@@ -189,11 +200,12 @@ def _as_learner(value: Any) -> Any:
 
 
 def _without_empty(given: Any) -> Any:
+    """Drops the entries set to null, which is how an experiment removes one that the defaults give it."""
     return {key: rule for key, rule in given.items() if rule is not None} if isinstance(given, dict) else given
 
 
-Learner = Annotated[Any, PlainValidator(_as_learner), WithJsonSchema({"enum": ["auto", "linear"]})]
-Rules = Annotated[dict[Label, Label], BeforeValidator(_without_empty)]
+LearnerChoice = Annotated[Any, PlainValidator(_as_learner), WithJsonSchema({"enum": ["auto", "linear"]})]
+TextByName = Annotated[dict[Label, Label], BeforeValidator(_without_empty)]
 
 
 class Experiment(Shared):
@@ -218,7 +230,7 @@ class Experiment(Shared):
     """Which kind of id is the unit, where the assignment carries several."""
     mapping: Label | None = None
     """A source that carries two kinds of id. Events by the other kind go to the unit exposed first."""
-    exclude: Rules = {}
+    exclude: TextByName = {}
     """SQL by name: drops the units for which it is true. Merges with the defaults."""
     trigger: Trigger | None = None
     """A unit enters at its first such event after assignment."""
@@ -276,7 +288,7 @@ class Experiment(Shared):
     population: Label | None = None
     """A source of units to carry the effect over to, matched on the features that it has too: a name, or a
     source written in place."""
-    policies: Rules = {}
+    policies: TextByName = {}
     """SQL by name: rules to value offline. Each gives a unit's arm from what is known at entry."""
     predictions: Names = ()
     """Columns in which models predict the first primary metric. Each is scored as if arms had been randomised."""
@@ -285,7 +297,7 @@ class Experiment(Shared):
     """Randomised: `cuped` or `difference`. Observational: `aipw` or `ipw`. A dose: `dml`. Instruments: `iv`."""
     estimand: Literal["ate", "att", "overlap"] = "ate"
     """For a cohort, whose effect: all units', the treated units', or those that could be in either arm."""
-    learner: Learner = "auto"
+    learner: LearnerChoice = "auto"
     """The models for cohorts and CATE. `linear` is unpenalised OLS and logit, fitted on all rows."""
     placebo: Label | None = None
     """For a cohort: a column measured before entry, on which the effect must be zero. The default is the
@@ -302,7 +314,7 @@ class Experiment(Shared):
     """Over primary metrics and arms. `none` also turns off false discovery control elsewhere."""
     mde: Share | None = None
     """The smallest lift that matters."""
-    waive: Rules = {}
+    waive: TextByName = {}
     """By check: why its failure does not invalidate the experiment. Printed on the page."""
     currency: Label = "$"
     """The symbol for metrics with `format: currency`."""

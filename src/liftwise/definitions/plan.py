@@ -1,60 +1,46 @@
 """An experiment with every name and date resolved: all that the later layers need to know."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal
 
+from liftwise.definitions.columns import ColumnTable
 from liftwise.definitions.dates import Dates, instant
 from liftwise.definitions.design import is_randomized
-from liftwise.definitions.models import Agg, Experiment, Method, Metric, Source
+from liftwise.definitions.models import Experiment, Method, Metric, Source
+from liftwise.definitions.parts import MetricPart
 
-Role = Literal["primary", "guardrail", "secondary"]
-
-
-@dataclass(frozen=True)
-class MetricPart:
-    """One number for each unit: a plain metric, or one part of a ratio."""
-
-    name: str
-    source: str | None
-    agg: Agg
-    expr: str | None
-    where: str | None
-    window: tuple[timedelta, timedelta] | None
-    cap: float | None
-    after: "MetricPart | None"
-    horizon: datetime | None
-    """The first instant not read; None for a value in a table of units."""
-
-    @property
-    def chain(self) -> tuple["MetricPart", ...]:
-        """The steps of its funnel, itself last."""
-        return (*self.after.chain, self) if self.after else (self,)
+MetricRole = Literal["primary", "guardrail", "secondary"]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A metric whose effect the experiment reports."""
+
     name: str
-    role: Role
+    role: MetricRole
     metric: Metric
     parts: tuple[MetricPart, ...]
-    """One total, or a numerator and a denominator."""
+    """The metric itself, or its numerator and its denominator."""
     margin: float | None
+    """For a guardrail, the largest relative loss that is tolerated."""
 
     @property
     def is_quantile(self) -> bool:
-        return self.parts[0].agg == "quantile"
+        return self.parts[0].aggregation.is_quantile
 
 
 @dataclass(frozen=True)
 class Plan:
+    """An experiment as it stands at one `as_of`, ready to be measured."""
+
     name: str
     experiment: Experiment
     dates: Dates
     outcomes: tuple[Outcome, ...]
     histories: dict[str, tuple[MetricPart, ...]]
-    """The metrics named as covariates or features, with their parts."""
+    """The parts of each metric that `covariates` or `cate` names, where it stands for its pre-period value."""
     design: str = "randomized"
     """The name of its design, for `liftwise.designs.design_of`."""
     method: Method = "cuped"
@@ -69,8 +55,9 @@ class Plan:
     @property
     def entry_lag(self) -> timedelta:
         """How long it takes to know who has entered."""
-        e = self.experiment
-        return max([self.assignment.lag, *(e.sources[each.source].lag for each in (e.trigger, e.adoption) if each)])
+        experiment = self.experiment
+        events = [event for event in (experiment.trigger, experiment.adoption) if event]
+        return max([self.assignment.lag, *(experiment.sources[event.source].lag for event in events)])
 
     @property
     def randomized(self) -> bool:
@@ -92,29 +79,51 @@ class Plan:
     @property
     def timed(self) -> bool:
         """Whether the data grows with time, so that it can be looked at more than once."""
-        return self.assignment.time is not None or any(total.horizon for total in self.parts)
+        return self.assignment.time is not None or any(part.from_events for part in self.parts)
 
     @property
     def splits(self) -> list[dict[str, float]]:
-        """The declared split of each phase."""
+        """The declared split of each phase. A phase is the time from the start, or from a ramp, to the next ramp."""
         ramps = sorted(self.experiment.ramps.items(), key=lambda ramp: instant(ramp[0], self.dates.zone))
         return [self.experiment.split or {}, *(split for _, split in ramps)]
 
     @cached_property
     def parts(self) -> tuple[MetricPart, ...]:
-        parts = [*(outcome.parts for outcome in self.outcomes), *self.histories.values()]
-        return tuple(dict.fromkeys(total for each in parts for total in each))
+        """Every metric part that the unit table holds, each once: the outcomes', then the covariates'."""
+        return tuple(dict.fromkeys(part for parts in self._parts_by_metric.values() for part in parts))
+
+    @property
+    def _parts_by_metric(self) -> dict[str, tuple[MetricPart, ...]]:
+        return {outcome.name: outcome.parts for outcome in self.outcomes} | self.histories
+
+    @cached_property
+    def columns(self) -> ColumnTable:
+        """The columns of the unit table, with their names."""
+        return ColumnTable(self.experiment, self._parts_by_metric, self.attributes, self.identifying_columns)
+
+    @property
+    def identifying_columns(self) -> list[str]:
+        """Which of `unit`, `variant`, `entry` and `phase` the unit table shows before its other columns."""
+        experiment = self.experiment
+        applies = {
+            "unit": self.assignment.unit,
+            "variant": self.has_arms,
+            "entry": self.timed or experiment.trigger or experiment.adoption,
+            "phase": experiment.ramps,
+        }
+        return [name for name, is_shown in applies.items() if is_shown]
 
     @property
     def features(self) -> tuple[str, ...]:
-        """Every column or metric that a model may use."""
+        """The name of every column or metric that a model may use."""
         return features_of(self.experiment)
 
     @property
     def attributes(self) -> tuple[str, ...]:
-        """The columns to carry into the unit table."""
-        e = self.experiment
-        named = [*self.features, e.cluster, e.treatment, e.propensity, e.placebo, *e.instruments, *e.predictions]
+        """The columns of the data that are carried into the unit table, as the experiment spells them."""
+        experiment = self.experiment
+        named = [*self.features, experiment.cluster, experiment.treatment, experiment.propensity, experiment.placebo]
+        named += [*experiment.instruments, *experiment.predictions]
         return tuple(dict.fromkeys(name for name in named if name and name not in self.histories))
 
     def definition(self) -> dict[str, Any]:
@@ -124,11 +133,7 @@ class Plan:
         return written if learner == "auto" else written | {"learner": str(learner)}
 
 
-def rule_column(policy: str) -> str:
-    """The unit table's attribute that holds the arm which a policy gives."""
-    return f"policies.{policy}"
-
-
 def features_of(experiment: Experiment) -> tuple[str, ...]:
+    """The names under `covariates`, `segments` and `cate`, each once."""
     modifiers = experiment.cate if isinstance(experiment.cate, tuple) else ()
     return tuple(dict.fromkeys([*experiment.covariates, *experiment.segments, *modifiers]))

@@ -1,4 +1,4 @@
-"""The census as evidence."""
+"""Turns the warehouse's counts of units into the stored Enrolment record."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,59 +7,64 @@ from datetime import timedelta
 import numpy as np
 
 from liftwise.results.evidence import Enrolment, Segment, UnitCounts
+from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import DAY, EPOCH, from_micros
-from liftwise.warehouse.queries.layout import Reduced
-from liftwise.warehouse.units.counts import Count, reason_left_out
-from liftwise.warehouse.units.enrolment import NO_ID, NO_TIME, NOT_TRIGGERED
-from liftwise.warehouse.units.table import Survey
+from liftwise.warehouse.queries.sums import BlockMoments
+from liftwise.warehouse.units.enrolled import EnrolledUnits
+from liftwise.warehouse.units.enrolment import NO_ID, NO_TIME, NOT_TRIGGERED, reason_left_out
+from liftwise.warehouse.units.headcount import UnitGroup
 
 
-def enrolment_of(survey: Survey, draws: Reduced) -> Enrolment:
-    """`draws` is the mean, in every cell, of whether a unit leads its draw."""
-    census, plan = survey.census, survey.plan
-    codes, grid = census.arms.codes, (len(plan.splits), len(census.arms.names))
-    known = [count for count in census.counts if count.label in codes and count.left_out not in (NO_ID, NO_TIME)]
-    inside = [count for count in known if count.left_out is None]
-    assigned = [count for count in known if count.left_out in (None, NOT_TRIGGERED)]
-    first = min(count.day or 0 for count in assigned) // DAY
-    days = max(count.entry_day or 0 for count in assigned) // DAY - first + 1
+def enrolment_of(enrolled: EnrolledUnits, draws: BlockMoments) -> Enrolment:
+    """Builds the record. `draws` are the moments of `draws_block`, which give the counts of each segment's levels."""
+    headcount, plan = enrolled.headcount, enrolled.plan
+    codes, grid = headcount.arms.codes, (len(plan.splits), len(headcount.arms.names))
+    known = [group for group in headcount.groups if group.label in codes and group.left_out not in (NO_ID, NO_TIME)]
+    inside = [group for group in known if group.left_out is None]
+    assigned = [group for group in known if group.left_out in (None, NOT_TRIGGERED)]
+    first_day = min(group.day or 0 for group in assigned) // DAY
+    days = max(group.entry_day or 0 for group in assigned) // DAY - first_day + 1
 
-    def tally(counts: list[Count], day: Callable[[Count], int | None] | None = None) -> UnitCounts:
+    def tally(groups: list[UnitGroup], day: Callable[[UnitGroup], int | None] | None = None) -> UnitCounts:
+        """Adds the groups up by (phase, arm), or by (day, phase, arm) if `day` says which day is a group's."""
         table = np.zeros((2, days, *grid))
-        for count in counts:
-            index = (day(count) or 0) // DAY - first if day else 0
-            table[:, index, count.phase, codes[str(count.label)]] += count.units, count.draws
+        for group in groups:
+            index = (day(group) or 0) // DAY - first_day if day else 0
+            table[:, index, group.phase, codes[str(group.label)]] += group.units, group.draws
         return UnitCounts(*(table if day else table[:, 0]))
 
     unknown: Counter[str] = Counter()
-    for count in census.counts:
-        if count.left_out is None and count.label not in codes:
-            unknown[count.label or "(empty)"] += count.units
-    reasons = sorted({count.left_out for count in known if count.left_out is not None})
+    for group in headcount.groups:
+        if group.left_out is None and group.label not in codes:
+            unknown[group.label or "(empty)"] += group.units
+    reasons = sorted({group.left_out for group in known if group.left_out is not None})
     exclusions = list(plan.experiment.exclude)
     return Enrolment(
-        arms=census.arms.names,
-        control=census.arms.control,
-        first_day=(EPOCH + timedelta(days=first)).date(),
-        assigned=tally(assigned, lambda count: count.day),
-        entered=tally(inside, lambda count: count.entry_day),
+        arms=headcount.arms.names,
+        control=headcount.arms.control,
+        first_day=(EPOCH + timedelta(days=first_day)).date(),
+        assigned=tally(assigned, lambda group: group.day),
+        entered=tally(inside, lambda group: group.entry_day),
         left_out={
-            reason_left_out(exclusions, reason): tally([count for count in known if count.left_out == reason])
+            reason_left_out(exclusions, reason): tally([group for group in known if group.left_out == reason])
             for reason in reasons
         },
         unknown_arms=dict(unknown.most_common(20)),
-        without_id_or_time=sum(count.units for count in census.counts if count.left_out in (NO_ID, NO_TIME)),
-        in_several_arms=sum(count.in_several_arms for count in inside),
-        treated_earlier=sum(count.treated_earlier for count in inside),
-        last_entry=from_micros(max(count.last_entry or 0 for count in assigned)),
-        clusters=census.clusters and census.clusters.total,
-        mixed_clusters=census.clusters.mixed if census.clusters else 0,
-        assigned_by_cluster=bool(census.clusters and census.clusters.assigned),
-        stops=census.stops,
+        without_id_or_time=sum(group.units for group in headcount.groups if group.left_out in (NO_ID, NO_TIME)),
+        in_several_arms=sum(group.in_several_arms for group in inside),
+        treated_earlier=sum(group.treated_earlier for group in inside),
+        last_entry=from_micros(max(group.last_entry or 0 for group in assigned)),
+        clusters=headcount.clusters and headcount.clusters.total,
+        mixed_clusters=headcount.clusters.mixed if headcount.clusters else 0,
+        assigned_by_cluster=bool(headcount.clusters and headcount.clusters.assigned),
+        stops=headcount.stops,
         segments={
-            name: Segment(
-                survey.levels[name].labels, UnitCounts(m.units, (m.sums[..., 1] + m.centre[0] * m.units).round())
-            )
-            for name, m in draws.segments.items()
+            name: Segment(enrolled.levels[name].labels, _counts_by_level(moments))
+            for name, moments in draws.segments.items()
         },
     )
+
+
+def _counts_by_level(draws: Moments) -> UnitCounts:
+    """The units in each cell, and how many of them group as a draw."""
+    return UnitCounts(draws.units, (draws.sums[..., 1] + draws.centre[0] * draws.units).round())

@@ -1,168 +1,116 @@
-"""Reads the warehouse. Everything that needs data happens here, and ends in small aggregates."""
+"""Measures a plan. Everything that needs the warehouse happens here, and ends in small aggregates."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-import sqlalchemy as sa
-
-from liftwise.definitions.plan import MetricPart, Outcome, Plan
-from liftwise.designs import design_of
+from liftwise.definitions.parts import MetricPart
+from liftwise.definitions.plan import Outcome, Plan
 from liftwise.errors import DataError, DefinitionError, QueryError
-from liftwise.measure.enrolment import enrolment_of
-from liftwise.measure.models import Models, fit_models, needs_rows
+from liftwise.measure.models import Models, fit_models
+from liftwise.measure.moments import MainScan, scan_unit_table
+from liftwise.measure.rows import read_rows
 from liftwise.measure.timelines import measure_timelines
 from liftwise.modelling.comparison import Comparison
-from liftwise.modelling.fitter import Fitter, blank_fitter
-from liftwise.results.evidence import Evidence, MetricEvidence, SourceActivity
-from liftwise.stats.moments import Moments
-from liftwise.warehouse.clock import from_micros
+from liftwise.modelling.fitter import Fitter
+from liftwise.results.evidence import Enrolment, Evidence
+from liftwise.stats.cuped import Cells
 from liftwise.warehouse.engines.connection import Warehouse
-from liftwise.warehouse.engines.dialects import Column
-from liftwise.warehouse.queries.covariates import Covariate, Covariates
-from liftwise.warehouse.queries.layout import Block, Grid, Variable
-from liftwise.warehouse.queries.moments import reduce
 from liftwise.warehouse.queries.quantiles import read_quantiles
+from liftwise.warehouse.units.enrolled import EnrolledUnits
+from liftwise.warehouse.units.faults import broken_parts
 from liftwise.warehouse.units.sources import Sources
-from liftwise.warehouse.units.table import AUDIT, Survey, UnitTable, broken_totals
+from liftwise.warehouse.units.table import UnitTable
 
 T = TypeVar("T")
 
 
 def measure(plan: Plan, warehouse: Warehouse) -> tuple[Evidence, Models]:
+    """Returns the evidence, which can be stored, and any fitted models, which cannot."""
     if not (plan.has_arms or plan.experiment.treatment):
         raise DefinitionError(
             f"'{plan.name}' has nothing to compare. Add 'variant' (the arm's column), 'adoption' or 'treatment'."
         )
-    evidence, models = with_units(plan, warehouse, _measure)
-    return replace(evidence, sql=tuple((each.purpose, each.sql) for each in warehouse.statements)), models
+    return with_unit_table(plan, warehouse, _measure)
 
 
-def with_units(plan: Plan, warehouse: Warehouse, read: Callable[[UnitTable, dict[str, str]], T]) -> T:
+def with_unit_table(plan: Plan, warehouse: Warehouse, read: Callable[[UnitTable, dict[str, str]], T]) -> T:
     """Calls `read` with the unit table of the metrics that work, and the errors of those that do not."""
     sources = Sources(plan, warehouse)
-    sources[plan.experiment.assignment]
+    sources[plan.experiment.assignment]  # A fault in the assignment must stop the run, and not count as a metric's.
 
     def attempt(broken: dict[MetricPart, str]) -> T:
         for name, parts in plan.histories.items():
-            for total in broken.keys() & parts:
-                raise DataError(f"The covariate '{name}' cannot be computed: {broken[total]}")
-        errors = {each.name: broken[total] for each in plan.outcomes for total in each.parts if total in broken}
-        return read(Survey.take(sources, [total for total in plan.parts if total not in broken]).build(), errors)
+            if reasons := [broken[part] for part in parts if part in broken]:
+                raise DataError(f"The covariate '{name}' cannot be computed: {reasons[0]}")
+        errors = {each.name: broken[part] for each in plan.outcomes for part in each.parts if part in broken}
+        enrolled = EnrolledUnits.read(sources, [part for part in plan.parts if part not in broken])
+        return read(UnitTable.build(enrolled), errors)
 
-    broken = broken_totals(sources, by_reading=False)
+    broken = broken_parts(sources, by_reading=False)
     try:
         return attempt(broken)
     except QueryError:
         # A value that fails only when it is read: find whose it is, and go on without that metric.
-        if (found := broken_totals(sources, by_reading=True)) == broken:
+        broken_when_read = broken_parts(sources, by_reading=True)
+        if broken_when_read == broken:
             raise
-        return attempt(found)
+        return attempt(broken_when_read)
 
 
 def read_fitter(plan: Plan, warehouse: Warehouse, evidence: Evidence) -> Fitter:
-    """For the weights of a randomised test that needed no rows: all 1, unless ramps made the arms differ."""
+    """Reads the units of a run that was measured without them, so that their weights can be given."""
     if not plan.has_arms:
         raise DefinitionError("Weights need arms. Give 'variant' or 'adoption'.")
-    return with_units(plan, warehouse, lambda units, _: blank_fitter(units, evidence))
-
-
-def outcome_blocks(units: UnitTable, outcomes: list[Outcome], *, adjusted: bool) -> list[tuple[Block, list[Covariate]]]:
-    covariates = Covariates(units)
-    blocks = []
-    for outcome in outcomes:
-        own = covariates.of(outcome) if adjusted and not outcome.is_quantile else []
-        variables = [*(Variable(units.column(total)) for total in outcome.parts), *(each.variable for each in own)]
-        blocks.append((Block(variables, units.eligible(outcome), ratio=len(outcome.parts) == 2), own))
-    return blocks
+    return with_unit_table(plan, warehouse, lambda units, _: Fitter.of(read_rows(units), evidence.enrolment))
 
 
 def _measure(units: UnitTable, errors: dict[str, str]) -> tuple[Evidence, Models]:
-    survey, plan = units.survey, units.survey.plan
-    outcomes = [outcome for outcome in plan.outcomes if outcome.name not in errors]
-    evidence = _measure_moments(units, outcomes)
-    errors = errors | {o.name: reason for o in outcomes if (reason := _defect(o, evidence))}
-    outcomes = [outcome for outcome in outcomes if outcome.name not in errors]
-    metrics = {outcome.name: evidence.metrics[outcome.name] for outcome in outcomes}
-    comparison = Comparison.of(plan, evidence.enrolment)
-    quantiles = read_quantiles(survey, [each for each in outcomes if each.is_quantile], comparison.codes)
-    for name, found in quantiles.items():
-        cells = {"": (found.overall,)} | {segment: tuple(levels) for segment, levels in found.segments.items()}
-        metrics[name] = replace(metrics[name], quantiles=cells)
-    evidence = replace(evidence, metrics=metrics, errors=errors)
-    for name, timeline in measure_timelines(units, evidence).items():
-        metrics[name] = replace(metrics[name], timeline=timeline)
-    if not needs_rows(plan, evidence.enrolment):
-        return evidence, Models()
-    modelled, models = fit_models(units, evidence, comparison)
-    return replace(evidence, models=modelled), models
+    """Runs each reader of the unit table on the metrics that are sound, and puts the evidence together."""
+    computed = [outcome for outcome in units.plan.outcomes if outcome.name not in errors]
+    scan = scan_unit_table(units, computed)
+    defects = {outcome.name: reason for outcome in computed if (reason := _defect(outcome, scan))}
+    sound = [outcome for outcome in computed if outcome.name not in defects]
 
-
-def _measure_moments(units: UnitTable, outcomes: list[Outcome]) -> Evidence:
-    survey, plan, e = units.survey, units.survey.plan, units.survey.plan.experiment
-    double = survey.warehouse.dialect.double
-    planned = outcome_blocks(units, outcomes, adjusted=design_of(plan).from_moments)
-    presence = {}
-    for outcome, (block, _) in zip(outcomes, planned, strict=True):
-        if block.mask is not None and any(map(units.may_be_empty, outcome.parts)):
-            has_value = Variable(double(sa.case((block.mask, 1), else_=0)))
-            presence[outcome.name] = Block([has_value], units.closed(outcome))
-    grid = Grid(
-        units.table,
-        units.arm,
-        len(survey.census.arms.names),
-        units.table.c.phase,
-        len(plan.splits),
-        {name: (units.level(name), len(survey.levels[name].labels)) for name in e.segments},
-        units.attribute(e.cluster) if e.cluster else None,
-    )
-    blocks = [Block([Variable(double(units.table.c.leads))]), *(block for block, _ in planned), *presence.values()]
-    (draws, *reduced), audit = reduce(survey.warehouse, grid, blocks, "Moments", _audit(units))
-    present = {name: each.overall for name, each in zip(presence, reduced[len(planned) :], strict=True)}
+    quantiles = _measure_quantiles(units, sound, scan.enrolment)
+    timelines = measure_timelines(units, sound, scan)
+    model_evidence, models = fit_models(units, sound, scan.enrolment)
     metrics = {
-        outcome.name: MetricEvidence(
-            overall=each.overall,
-            segments=each.segments,
-            covariates=tuple((covariate.origin, covariate.declared) for covariate in covariates),
-            peak=each.peak,
-            presence=present.get(outcome.name),
-            cap=units.caps.get((outcome.parts[0], "y")),
-            daily=any(total.horizon and survey.events.is_daily(total) for total in outcome.parts),
-        )
-        for outcome, (_, covariates), each in zip(outcomes, planned, reduced, strict=False)
+        name: replace(metric, quantiles=quantiles.get(name, {}), timeline=timelines.get(name))
+        for name, metric in scan.metrics.items()
+        if name not in defects
     }
-    feeds = {}
-    for source, stem in survey.audited.items():
-        rows, unjoined, newest = (audit[f"{stem}_{part}"] for part in AUDIT)
-        latest = None if newest is None else from_micros(newest)
-        feeds[source] = SourceActivity(int(rows or 0), int(unjoined or 0), latest, survey.sources.time(source).daily)
-    return Evidence(enrolment_of(survey, draws), metrics, feeds=feeds)
+    sql = tuple((statement.purpose, statement.sql) for statement in units.warehouse.statements)
+    return Evidence(scan.enrolment, metrics, errors | defects, scan.sources, model_evidence, sql=sql), models
 
 
-def _audit(units: UnitTable) -> dict[str, tuple[str, Column]]:
-    names = {f"{stem}_{part}": function for stem in units.survey.audited.values() for part, function in AUDIT.items()}
-    return {name: (function, units.table.c[name]) for name, function in names.items()}
+def _measure_quantiles(
+    units: UnitTable, outcomes: list[Outcome], enrolment: Enrolment
+) -> dict[str, dict[str, tuple[Cells, ...]]]:
+    """`MetricEvidence.quantiles` for each of the outcomes that is a quantile."""
+    pools = Comparison.of(units.plan, enrolment).codes
+    found = read_quantiles(units.enrolled, [outcome for outcome in outcomes if outcome.is_quantile], pools)
+    return {
+        name: {"": (each.overall,)} | {segment: tuple(levels) for segment, levels in each.segments.items()}
+        for name, each in found.items()
+    }
 
 
-def _defect(outcome: Outcome, evidence: Evidence) -> str | None:
-    """Why a metric's numbers, though computed, must not be shown."""
-    for source in (str(step.source) for total in outcome.parts if total.horizon for step in total.chain):
-        feed = evidence.feeds[source]
-        if not feed.rows:
+def _defect(outcome: Outcome, scan: MainScan) -> str | None:
+    """Why a metric's numbers, though computed, must not be shown; None if they may be."""
+    sources = [str(step.source) for part in outcome.parts if part.from_events for step in part.chain]
+    for source in sources:
+        activity = scan.sources[source]
+        if not activity.rows:
             return f"Source '{source}' has no rows in the dates read. Check its 'time', its 'where' and its loading."
-        if feed.rows == feed.unjoined:
+        if activity.rows == activity.unjoined:
             return (
-                f"None of the {feed.rows:,} rows of '{source}' belongs to a unit of the experiment. Check that its "
+                f"None of the {activity.rows:,} rows of '{source}' belongs to a unit of the experiment. Check that its "
                 "'unit' holds the same ids, spelt the same way, as the assignment's."
             )
-    measured = evidence.metrics[outcome.name]
-    if not is_finite(measured.overall):
+    measured = scan.metrics[outcome.name]
+    if not measured.overall.is_finite:
         return "It holds infinite values, or ones too large to square. Filter them out with 'where'."
     if measured.presence is not None and measured.presence.units.any() and not measured.overall.units.any():
         return "It is empty for every unit. Check its 'expr' and 'where'."
     return None
-
-
-def is_finite(moments: Moments) -> bool:
-    return bool(np.isfinite(moments.cubes).all())

@@ -7,42 +7,49 @@ import pandas as pd
 from liftwise.definitions.ids import link_of
 from liftwise.definitions.plan import Plan
 from liftwise.errors import DataError
-from liftwise.measure.evidence import with_units
+from liftwise.measure.evidence import with_unit_table
+from liftwise.measure.rows import read_rows
 from liftwise.warehouse.engines.connection import Warehouse
-from liftwise.warehouse.queries.rows import Rows
 from liftwise.warehouse.units.assignment import read_assignment
-from liftwise.warehouse.units.counts import phased_enrolment
+from liftwise.warehouse.units.enrolled import EnrolledUnits
+from liftwise.warehouse.units.faults import broken_parts
+from liftwise.warehouse.units.phases import phased_enrolment
 from liftwise.warehouse.units.sources import Sources
-from liftwise.warehouse.units.table import Survey, UnitTable, broken_totals
+from liftwise.warehouse.units.table import UnitTable
+from liftwise.warehouse.units.unit_query import unit_query
 
 
 def unit_frame(plan: Plan, warehouse: Warehouse) -> pd.DataFrame:
+    """The unit table as a DataFrame. Raises DataError if any metric cannot be computed."""
+
     def read(units: UnitTable, errors: dict[str, str]) -> pd.DataFrame:
         if errors:
             raise DataError("\n".join(f"{metric}: {error}" for metric, error in errors.items()))
-        return Rows.read(units).frame()
+        return read_rows(units).frame()
 
-    return with_units(plan, warehouse, read)
+    return with_unit_table(plan, warehouse, read)
 
 
 def unit_sql(plan: Plan, warehouse: Warehouse) -> str:
-    """One statement that stands alone: no temporary table is named in it."""
-    survey = Survey.take(Sources(plan, warehouse), list(plan.parts))
+    """The unit table's SQL as one statement that stands alone, naming no temporary table."""
+    counted = EnrolledUnits.read(Sources(plan, warehouse), plan.parts).headcount
+    # The counts are known, so the same query can be built again with common table expressions only.
     warehouse.keeps_tables = False
     sources = Sources(plan, warehouse)
-    assignment = read_assignment(sources, [total for total in plan.parts if not total.horizon])
-    census = replace(survey.census, enrolled=phased_enrolment(sources, assignment)[0])
-    return warehouse.sql(Survey(sources, assignment, census, survey.totals).unit_query()) + ";"
+    assignment = read_assignment(sources, plan.parts)
+    headcount = replace(counted, table=phased_enrolment(sources, assignment)[0])
+    return warehouse.sql(unit_query(EnrolledUnits(sources, assignment, headcount, plan.parts))) + ";"
 
 
 def problems_of(plan: Plan, warehouse: Warehouse) -> list[str]:
-    sources, e = Sources(plan, warehouse), plan.experiment
+    """What is wrong with the plan's tables, columns and SQL, found from their types without a full scan."""
+    sources, experiment = Sources(plan, warehouse), plan.experiment
     try:
         read_assignment(sources, [])
-        for event in filter(None, (e.trigger, e.adoption)):
+        for event in filter(None, (experiment.trigger, experiment.adoption)):
             sources[event.source].matching(event.where)
-            sources[event.source].column(link_of(e, event.source).column)
+            sources[event.source].column(link_of(experiment, event.source).column)
             sources.time(event.source)
     except DataError as error:
         return [str(error)]
-    return [f"{total.name}: {error}" for total, error in broken_totals(sources, by_reading=False).items()]
+    return [f"{part.name}: {error}" for part, error in broken_parts(sources, by_reading=False).items()]

@@ -1,5 +1,6 @@
-"""From each day's changes to the moments as they stood on every day, and on every day since entry."""
+"""Turns daily sums into the moments behind two charts: the effect up to each day, and by days since entry."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 from math import ceil
 
@@ -7,76 +8,92 @@ import numpy as np
 
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.designs import design_of
-from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence, Timeline
+from liftwise.measure.moments import MainScan
+from liftwise.results.evidence import Enrolment, MetricEvidence, Timeline
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import EPOCH
-from liftwise.warehouse.queries.timelines import Activity, has_timeline, read_activity
+from liftwise.warehouse.queries.timelines import DailySums, has_timeline, read_daily_sums
 from liftwise.warehouse.units.table import UnitTable
 
 LONGEST = timedelta(days=400)
 
 
-def measure_timelines(units: UnitTable, evidence: Evidence) -> dict[str, Timeline]:
-    """Of the primary metrics of a randomised test."""
-    plan = units.survey.plan
-    span = plan.dates.day(plan.dates.cutoff(plan.dates.horizon())) - evidence.enrolment.first_day
-    outcomes = [o for o in plan.outcomes if o.role == "primary" and o.name in evidence.metrics and has_timeline(o)]
-    if not outcomes or not design_of(plan).from_moments or span > LONGEST:
+def measure_timelines(units: UnitTable, outcomes: list[Outcome], scan: MainScan) -> dict[str, Timeline]:
+    """The timelines of those primary metrics that can have one, in a randomised test no longer than `LONGEST`."""
+    plan, enrolment = units.plan, scan.enrolment
+    length = plan.dates.day(plan.dates.cutoff(plan.dates.horizon())) - enrolment.first_day
+    outcomes = [outcome for outcome in outcomes if outcome.role == "primary" and has_timeline(outcome)]
+    if not outcomes or not design_of(plan).from_moments or length > LONGEST:
         return {}
-    activity = read_activity(units, outcomes)
-    return {
-        o.name: _timeline(plan, o, evidence.enrolment, evidence.metrics[o.name], activity[o.name]) for o in outcomes
-    }
+    sums = read_daily_sums(units, outcomes)
+    return {each.name: _timeline(plan, each, enrolment, scan.metrics[each.name], sums[each.name]) for each in outcomes}
 
 
 def _timeline(
-    plan: Plan, outcome: Outcome, enrolment: Enrolment, measured: MetricEvidence, activity: Activity
+    plan: Plan, outcome: Outcome, enrolment: Enrolment, measured: MetricEvidence, sums: DailySums
 ) -> Timeline:
-    dates, total = plan.dates, outcome.parts[0]
-    horizon = total.horizon or dates.horizon()
+    """One metric's timeline. Here every day is a number, counted from the first day of enrolment."""
+    dates, window = plan.dates, outcome.parts[0].window
+    horizon = outcome.parts[0].horizon or dates.horizon()
 
-    def index(day: date) -> int:
+    def number_of(day: date) -> int:
         return (day - enrolment.first_day).days
 
-    phase, arm = activity.keys[:, :2].T
-    entry, day = activity.keys[:, 2:].T + index(EPOCH.date())
+    sums = replace(sums, keys=sums.keys + np.array([0, 0, 1, 1]) * number_of(EPOCH.date()))
+    phase, arm, entry_day, active_day = sums.keys.T
     # Windows close in the order of entry, so the units that count are the earliest.
     counted = (measured.presence or measured.overall).units
     entered = np.diff(np.minimum(enrolment.entered.units.cumsum(axis=0), counted), axis=0, prepend=0)
-    wait = ceil(total.window[1] / timedelta(days=1)) if total.window else 0
-    entry_days = np.arange(len(entered))
-    if total.window:
-        last = max(min(index(dates.last_day(horizon)), len(entered) - 1 + wait), 0)
-        booked, last_whole = entry + wait, np.full(len(counted), 10**6)
+    phases = range(len(counted))
+    if window:
+        # A unit shows on the chart, with all of its events, on the day when its window closes.
+        wait = ceil(window[1] / timedelta(days=1))
+        last_day = max(min(number_of(dates.last_day(horizon)), len(entered) - 1 + wait), 0)
+        shown_on, ages = entry_day + wait, wait + 1
+        last_whole_day = np.full(len(phases), np.inf)
     else:
-        ends = [min(dates.cutoff(horizon), enrolment.stops.get(each, horizon)) for each in range(len(counted))]
-        last = max(index(dates.last_day(dates.cutoff(horizon))), 0)
-        booked, last_whole = day, np.array([index(dates.day(end)) - 1 for end in ends])
+        wait = 0
+        last_day = max(number_of(dates.last_day(dates.cutoff(horizon))), 0)
+        shown_on, ages = active_day, last_day + 1
+        ends = [min(dates.cutoff(horizon), enrolment.stops.get(each, horizon)) for each in phases]
+        last_whole_day = np.array([number_of(dates.day(end)) - 1 for end in ends], dtype=float)
 
-    cumulative = _summed(activity.changes, (np.minimum(booked, last), phase, arm), (last + 1, *counted.shape))
-    np.add.at(cumulative[..., 0, 0], np.minimum(entry_days + wait, last), entered)
+    changes = _summed(sums.changes, (np.minimum(shown_on, last_day), phase, arm), (last_day + 1, *counted.shape))
+    np.add.at(changes[..., 0, 0], np.minimum(np.arange(len(entered)) + wait, last_day), entered)
+    by_age = _by_age(sums, entered, ages, last_whole_day)
+    return Timeline(enrolment.first_day, _as_moments(changes.cumsum(axis=0)), _as_moments(by_age))
 
-    ages = wait + 1 if total.window else last + 1
-    whole = (day <= last_whole[phase]) & (day - entry < ages)
-    by_age = _summed(activity.today[whole], ((day - entry)[whole], phase[whole], arm[whole]), (ages, *counted.shape))
-    cohorts = _summed(activity.changes, (entry, phase, arm), entered.shape)
-    cohorts[..., 0, 0] = entered
-    seen = entry_days[None, :, None] + np.arange(ages)[:, None, None] <= last_whole
-    at_risk = np.einsum("aep,epk...->apk...", seen.astype(float), cohorts)
-    for i, j in ((0, 0), (0, -1), (-1, 0), (-1, -1)):  # The count and the history are those of all units seen.
-        by_age[..., i, j] = at_risk[..., i, j]
-    return Timeline(enrolment.first_day, _moments(cumulative.cumsum(axis=0)), _moments(by_age))
+
+def _by_age(sums: DailySums, entered: Floats, ages: int, last_whole_day: Floats) -> Floats:
+    """Σ z zᵀ by (days since entry, phase, arm), among the units for which that whole day was observed.
+
+    `entered` counts units by (day of entry, phase, arm), and `last_whole_day` is given for each phase.
+    """
+    phase, arm, entry_day, active_day = sums.keys.T
+    age = active_day - entry_day
+    whole = (active_day <= last_whole_day[phase]) & (age < ages)
+    by_age = _summed(sums.today[whole], (age[whole], phase[whole], arm[whole]), (ages, *entered.shape[1:]))
+
+    # The count and the pre-period value, which are first and last in z, are those of all observed units, active or not.
+    by_entry_day = _summed(sums.changes, (entry_day, phase, arm), entered.shape)
+    by_entry_day[..., 0, 0] = entered
+    is_observed = np.arange(len(entered))[None, :, None] + np.arange(ages)[:, None, None] <= last_whole_day
+    observed = np.einsum("aep,epk...->apk...", is_observed.astype(float), by_entry_day)
+    for i, j in ((0, 0), (0, -1), (-1, 0), (-1, -1)):
+        by_age[..., i, j] = observed[..., i, j]
+    return by_age
 
 
 def _summed(squares: Floats, cells: tuple[Ints, ...], grid: tuple[int, ...]) -> Floats:
+    """Adds each matrix of `squares` into its cell of a grid of this shape."""
     sums = np.zeros(grid + squares.shape[1:])
     np.add.at(sums, cells, squares)
     return sums
 
 
-def _moments(squares: Floats) -> Moments:
-    """Third moments of the outcome are not measured by day."""
+def _as_moments(squares: Floats) -> Moments:
+    """Wraps Σ z zᵀ as Moments. The outcome's third moments are not measured by day, and are left at zero."""
     n, lead = squares[..., 0, 0], squares.shape[-1] - 1
     cubes = np.zeros((*n.shape, lead, lead, lead))
     cubes[..., 0, 0, 0] = n

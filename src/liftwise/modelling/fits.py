@@ -30,7 +30,7 @@ def subgroups(fitter: Fitter, outcome: Outcome) -> Iterator[Subgroup]:
     has_value = np.asarray(~np.isnan(parts).any(axis=0))
     yield Subgroup(None, None, has_value)
     for name, segment in fitter.enrolment.segments.items():
-        codes = fitter.rows.level(name)
+        codes = fitter.rows.levels[name]
         for code, level in enumerate(segment.levels):
             yield Subgroup(name, level, has_value & (codes == code))
 
@@ -60,6 +60,7 @@ def fit_treatment(
 
 
 def _filled(blank: Fit, estimate: Callable[[], Contrast | Instrumented]) -> Fit:
+    """Runs the estimator, and returns `blank` with its result or with the reason why it has none."""
     try:
         found = estimate()
     except Unestimable as reason:

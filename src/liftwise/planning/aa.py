@@ -6,7 +6,6 @@ from datetime import timedelta
 from math import ceil
 
 import numpy as np
-import sqlalchemy as sa
 
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import When
@@ -14,17 +13,19 @@ from liftwise.definitions.design import match_label, pools_by_arm
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.resolve import make_plan
 from liftwise.errors import DataError, DefinitionError, Unestimable
-from liftwise.measure.evidence import is_finite, outcome_blocks, with_units
+from liftwise.measure.evidence import with_unit_table
 from liftwise.results.planning import NO_QUANTILES, ErrorRate, Replay
+from liftwise.stats.contrast import Floats
 from liftwise.stats.cuped import Cells, adjust_each
 from liftwise.stats.inference import Look, adjust_p_values, with_safe_variance
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.engines.connection import Warehouse
-from liftwise.warehouse.queries.layout import Grid
-from liftwise.warehouse.queries.moments import reduce
-from liftwise.warehouse.units.counts import Census
+from liftwise.warehouse.queries.blocks import outcome_blocks, random_bucket_grid
+from liftwise.warehouse.queries.moments import read_moments
+from liftwise.warehouse.units.enrolled import EnrolledUnits
+from liftwise.warehouse.units.headcount import Headcount
 from liftwise.warehouse.units.sources import Sources
-from liftwise.warehouse.units.table import Survey, UnitTable
+from liftwise.warehouse.units.table import UnitTable
 
 BUCKETS = 4096
 USUAL_DAYS = 28
@@ -32,22 +33,30 @@ _RUNS_AT_ONCE = 100
 
 
 class History:
-    """A definition with its arms taken away, over its own dates if they have passed or else the latest."""
+    """An experiment's definition without its arms, on past data: its own dates if they are over, or else the latest."""
 
     def __init__(self, definition: Definition, as_of: When, warehouse: Warehouse) -> None:
         self.definition, self.warehouse, self.planned = definition, warehouse, make_plan(definition, as_of)
-        e, dates = self.planned.experiment, self.planned.dates
-        if e.design == "observational" or e.adoption or e.instruments or e.propensity:
+        experiment, dates = self.planned.experiment, self.planned.dates
+        if (
+            experiment.design == "observational"
+            or experiment.adoption
+            or experiment.instruments
+            or experiment.propensity
+        ):
             raise DefinitionError("Only a randomised test can be replayed on random splits of history.")
-        census = self._census()
-        self.has_arms = census is not None
-        self.split = _final_split(self.planned, census)
+        headcount = self._count_real_arms()
+        self.has_arms = headcount is not None
+        self.split = _final_split(self.planned, headcount)
         # Units drawn one by one within clusters are as good as independent.
-        self.cluster = None if census and census.clusters and not census.clusters.assigned else e.cluster
+        self.cluster = (
+            None if headcount and headcount.clusters and not headcount.clusters.assigned else experiment.cluster
+        )
         self.days = ceil((dates.end - dates.start) / timedelta(days=1)) if dates.start and dates.end else USUAL_DAYS
 
     def plan(self, days: int | None = None) -> Plan:
-        e, dates = self.planned.experiment, self.planned.dates
+        """The plan that reads this many days of history, by default as many as the experiment lasts."""
+        experiment, dates = self.planned.experiment, self.planned.dates
         changes: dict[str, object] = dict.fromkeys(["variant", "control", "split", "treatment", "method", "decision"])
         changes |= {
             "design": "randomized",
@@ -58,44 +67,41 @@ class History:
             "cate": False,
         }
         if self.planned.timed:
-            wait = max((total.window[1] for total in self.planned.parts if total.window), default=timedelta(0))
-            latest = dates.day(dates.horizon(max(source.lag for source in e.sources.values())) - wait)
+            wait = max((part.window[1] for part in self.planned.parts if part.window), default=timedelta(0))
+            latest = dates.day(dates.horizon(max(source.lag for source in experiment.sources.values())) - wait)
             length = timedelta(days=days or self.days)
             first = min(dates.day(dates.start), latest - length) if dates.start else latest - length
             # Without arms, rows before the start are ordinary history rather than earlier exposures.
             moved = not self.has_arms or dates.start is None or first != dates.day(dates.start)
             changes |= {"start": first, "end": first + length - timedelta(days=1)}
-            changes |= {"pre_period_end": "start"} if moved else {}
-        return make_plan(replace(self.definition, experiment=e.model_copy(update=changes)), dates.as_of)
+            if moved:
+                changes["pre_period_end"] = "start"
+        return make_plan(replace(self.definition, experiment=experiment.model_copy(update=changes)), dates.as_of)
 
-    def _census(self) -> Census | None:
-        """Of the real arms; None if the assignment only stands in for one to come."""
+    def _count_real_arms(self) -> Headcount | None:
+        """Counts the units in the experiment's own arms. None if the assignment has no arms yet."""
         with suppress(DataError):
             if self.planned.experiment.variant:
-                return Survey.take(Sources(self.planned, self.warehouse), []).census
+                return EnrolledUnits.read(Sources(self.planned, self.warehouse), []).headcount
         return None
 
     def moments(self, plan: Plan, buckets: int) -> tuple[dict[str, Moments], dict[str, str], int]:
         """Each metric's moments by random bucket, why others have none, and the number of units."""
 
         def read(units: UnitTable, errors: dict[str, str]) -> tuple[dict[str, Moments], dict[str, str], int]:
-            errors |= {o.name: NO_QUANTILES for o in plan.outcomes if o.is_quantile}
+            errors |= {outcome.name: NO_QUANTILES for outcome in plan.outcomes if outcome.is_quantile}
             outcomes = [outcome for outcome in plan.outcomes if outcome.name not in errors]
             adjusted = self.planned.experiment.method != "difference"
-            blocks = [block for block, _ in outcome_blocks(units, outcomes, adjusted=adjusted)]
-            bucket = units.draw_hash("replay") % buckets if buckets > 1 else sa.literal(0)
-            cluster = units.attribute(plan.experiment.cluster) if plan.experiment.cluster else None
-            grid = Grid(
-                units.table, sa.case((units.arm.is_not(None), bucket)), buckets, sa.literal(0), 1, cluster=cluster
-            )
-            reduced, _ = reduce(self.warehouse, grid, blocks, "Moments by random bucket")
-            found = {outcome.name: each.overall for outcome, each in zip(outcomes, reduced, strict=True)}
-            errors |= {name: "It holds infinite values." for name, moments in found.items() if not is_finite(moments)}
-            entered = sum(count.units for count in units.survey.census.counts if count.left_out is None)
+            blocks = [each.block for each in outcome_blocks(units, outcomes, adjusted=adjusted)]
+            grid = random_bucket_grid(units, buckets)
+            measured, _ = read_moments(self.warehouse, grid, blocks, "Moments by random bucket")
+            found = {outcome.name: each.overall for outcome, each in zip(outcomes, measured, strict=True)}
+            errors |= {name: "It holds infinite values." for name, moments in found.items() if not moments.is_finite}
+            entered = sum(group.units for group in units.enrolled.headcount.groups if group.left_out is None)
             return {name: moments for name, moments in found.items() if name not in errors}, errors, entered
 
         try:
-            return with_units(plan, self.warehouse, read)
+            return with_unit_table(plan, self.warehouse, read)
         except DataError as error:
             if not plan.timed:
                 raise
@@ -105,12 +111,14 @@ class History:
             ) from None
 
 
-def _final_split(plan: Plan, census: Census | None) -> dict[str, float]:
-    """The share of each arm or pool, the control first."""
-    e = plan.experiment
-    split = plan.splits[-1] or dict.fromkeys(census.arms.names if census else ("control", "variant"), 1.0)
-    pools = pools_by_arm(e, tuple(split))
-    control = match_label(census.arms.control if census else e.control or "control", (*split, *e.pool))
+def _final_split(plan: Plan, headcount: Headcount | None) -> dict[str, float]:
+    """The share of each arm or pool after the last ramp, the control first."""
+    experiment = plan.experiment
+    split = plan.splits[-1] or dict.fromkeys(headcount.arms.names if headcount else ("control", "variant"), 1.0)
+    pools = pools_by_arm(experiment, tuple(split))
+    control = match_label(
+        headcount.arms.control if headcount else experiment.control or "control", (*split, *experiment.pool)
+    )
     shares = {pools.get(control, control or next(iter(split))): 0.0}
     for arm, weight in split.items():
         if weight:
@@ -121,6 +129,7 @@ def _final_split(plan: Plan, census: Census | None) -> dict[str, float]:
 
 
 def _p_value(cells: Cells, code: int) -> float:
+    """The single-look p-value of one variant against the control; NaN if there is none."""
     try:
         contrast = with_safe_variance(cells.contrast(0, code), Look())
     except Unestimable:
@@ -128,26 +137,39 @@ def _p_value(cells: Cells, code: int) -> float:
     return Look().p_value(contrast.effect / contrast.se, contrast.df)
 
 
-def replay(history: History, runs: int) -> Replay:
-    """Units fall into buckets by a hash, in one scan; each run deals whole buckets to the arms."""
-    plan, e = history.plan(), history.planned.experiment
-    moments, skipped, units = history.moments(plan, BUCKETS)
-    edges = np.cumsum(list(history.split.values()))[:-1] * BUCKETS
-    dealt = np.eye(len(history.split))[:, np.searchsorted(edges, np.arange(BUCKETS) + 0.5)]
-    random = np.random.default_rng(e.seed)
-    p_values = np.full((runs, len(moments), len(history.split) - 1), np.nan)
+def _replayed_p_values(metrics: list[Moments], shares: list[float], runs: int, seed: int) -> Floats:
+    """The p-values by (run, metric, variant), where each run deals the buckets at random to arms of these shares."""
+    edges = np.cumsum(shares)[:-1] * BUCKETS
+    in_arm = np.eye(len(shares))[:, np.searchsorted(edges, np.arange(BUCKETS) + 0.5)]  # Arms × buckets.
+    random = np.random.default_rng(seed)
+    p_values = np.full((runs, len(metrics), len(shares) - 1), np.nan)
     for batch in np.split(p_values, range(_RUNS_AT_ONCE, runs, _RUNS_AT_ONCE)):
-        membership = np.concatenate([dealt[:, random.permutation(BUCKETS)] for _ in batch])
+        # The arms of all runs in a batch are summed in one product, and then arranged by (run, phase, arm).
+        membership = np.concatenate([in_arm[:, random.permutation(BUCKETS)] for _ in batch])
         by_run = np.arange(len(membership)).reshape(len(batch), 1, -1)
-        for index, each in enumerate(moments.values()):
-            splits = adjust_each(each[0].merged(membership, axis=0)[by_run], range(each.covariates))
-            batch[:, index] = [[_p_value(cells, code) for code in range(1, len(dealt))] for cells in splits]
-    primary = np.nan_to_num(p_values[:, [name in e.primary for name in moments]], nan=1.0).reshape(runs, -1)
-    verdicts = [min(adjust_p_values(row.tolist(), e.alpha, e.correction)[0], default=1) < e.alpha for row in primary]
-    rates = [ErrorRate.of(name, p_values[:, index].ravel(), e.alpha) for index, name in enumerate(moments)]
-    span = (
-        (plan.dates.day(plan.dates.start), plan.dates.last_day(plan.dates.end))
-        if plan.timed and plan.dates.start and plan.dates.end
-        else None
+        for index, moments in enumerate(metrics):
+            splits = adjust_each(moments[0].merged(membership, axis=0)[by_run], range(moments.covariates))
+            batch[:, index] = [[_p_value(cells, code) for code in range(1, len(shares))] for cells in splits]
+    return p_values
+
+
+def replay(history: History, runs: int) -> Replay:
+    """Runs the analysis on this many random splits of history, and counts its false positives.
+
+    One scan hashes the units into buckets, and each run deals whole buckets to the arms.
+    """
+    plan, experiment = history.plan(), history.planned.experiment
+    moments, skipped, units = history.moments(plan, BUCKETS)
+    p_values = _replayed_p_values(list(moments.values()), list(history.split.values()), runs, experiment.seed)
+    primary = np.nan_to_num(p_values[:, [name in experiment.primary for name in moments]], nan=1.0).reshape(runs, -1)
+    verdicts = [
+        min(adjust_p_values(row.tolist(), experiment.alpha, experiment.correction)[0], default=1) < experiment.alpha
+        for row in primary
+    ]
+    rates = [ErrorRate.of(name, p_values[:, index].ravel(), experiment.alpha) for index, name in enumerate(moments)]
+    span = None
+    if plan.timed and plan.dates.start and plan.dates.end:
+        span = plan.dates.day(plan.dates.start), plan.dates.last_day(plan.dates.end)
+    return Replay(
+        plan.name, runs, experiment.alpha, units, history.split, span, float(np.mean(verdicts)), tuple(rates), skipped
     )
-    return Replay(plan.name, runs, e.alpha, units, history.split, span, float(np.mean(verdicts)), tuple(rates), skipped)

@@ -13,6 +13,8 @@ from liftwise.stats.moments import Moments
 
 @dataclass(frozen=True)
 class UnitCounts:
+    """Two arrays of counts with the same shape."""
+
     units: Floats
     draws: Floats
     """Independent assignments: units, or clusters where arms were assigned by cluster."""
@@ -20,6 +22,8 @@ class UnitCounts:
 
 @dataclass(frozen=True)
 class Segment:
+    """The levels of one segment, and how many units each has."""
+
     levels: tuple[str, ...]
     counts: UnitCounts
     """By (level, phase, arm)."""
@@ -27,6 +31,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class Enrolment:
+    """Who entered, when and in which arm, and who was left out. A phase is the time between two ramps."""
+
     arms: tuple[str, ...]
     control: str
     first_day: date
@@ -37,14 +43,18 @@ class Enrolment:
     left_out: dict[str, UnitCounts]
     """By reason, then (phase, arm)."""
     unknown_arms: dict[str, int]
+    """The number of units under each label that is no arm."""
     without_id_or_time: int
     in_several_arms: int
     treated_earlier: int
+    """The units that had been exposed, or had adopted, before they entered."""
     last_entry: datetime
     clusters: int | None
     mixed_clusters: int
+    """The clusters that hold units of several arms."""
     assigned_by_cluster: bool
     stops: dict[int, datetime]
+    """For each phase whose units a ramp moved to other arms: the time of that ramp, where their outcomes end."""
     segments: dict[str, Segment]
 
     @property
@@ -55,16 +65,19 @@ class Enrolment:
 
 @dataclass(frozen=True)
 class SourceActivity:
-    """A source of events, over the dates read."""
+    """How much a source of events held in the dates that were read."""
 
     rows: int
     unjoined: int
+    """The rows that belong to no unit of the experiment."""
     newest: datetime | None
     daily: bool
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """One metric's moments over time, for its charts."""
+
     first_day: date
     cumulative: Moments
     """By (day, phase, arm). The one covariate is the metric's own history."""
@@ -81,13 +94,21 @@ class MetricEvidence:
     covariates: tuple[tuple[str, bool], ...] = ()
     """For each covariate: the metric or attribute it comes from, and whether only `covariates` put it here."""
     peak: float = 0.0
+    """The largest distance of a unit's, or a cluster's, outcome from the centre of the moments."""
     presence: Moments | None = None
     """Whether a unit has a value, among those whose window has closed; None where all have."""
     cap: float | None = None
+    """The value at which the outcome was winsorised."""
     daily: bool = False
+    """Whether its source knows only the date of each event."""
     quantiles: dict[str, tuple[Cells, ...]] = field(default_factory=dict)
     """By segment, with "" for the whole; its arms are already pooled."""
     timeline: Timeline | None = None
+    largest_share: float | None = None
+    """The share of the sum of squares about the mean that the most extreme unit or cluster holds, high or low. Of a
+    ratio, it is the numerator's. None if it is unknown, or if the values are yes or no."""
+    is_yes_or_no: bool = False
+    """Whether the metric is a share of units: it is `agg: any`, or a column whose values are all 0 or 1."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +129,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Comparability:
-    """Of one variant with the control, in a cohort."""
+    """How alike one variant and the control are in a cohort."""
 
     variant: str
     overlap: Overlap
@@ -118,6 +139,8 @@ class Comparability:
 
 @dataclass(frozen=True)
 class CateEvidence:
+    """Who responds to one variant in one metric, or why that could not be modelled."""
+
     metric: str
     variant: str
     found: Heterogeneity | None
@@ -126,32 +149,40 @@ class CateEvidence:
 
 @dataclass(frozen=True)
 class ModelEvidence:
-    """What came from the rows."""
+    """The estimates and diagnostics that do not follow from the stored moments."""
 
     units: int
     sampled: bool
+    """Whether the models saw only a sample, of that many `units`. `Enrolment.entered` counts them all."""
     features: tuple[str, ...]
     fits: tuple[Fit, ...] = ()
     comparability: tuple[Comparability, ...] = ()
     giveaway: RevealingCovariate | None = None
+    """A covariate that by itself all but tells the arm."""
     placebo: str | None = None
+    """The column on which the effect must be zero."""
     sensitivity: dict[str, Sensitivity] = field(default_factory=dict)
     """By variant, for the first primary metric."""
     responders: tuple[CateEvidence, ...] = ()
 
     @property
     def on_compliers(self) -> bool:
+        """Whether an instrument's estimate is the effect on compliers."""
         return any(fit.instrumented and fit.instrumented.on_compliers for fit in self.fits)
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """All that one run measured."""
+
     enrolment: Enrolment
     metrics: dict[str, MetricEvidence]
     errors: dict[str, str] = field(default_factory=dict)
     """By metric: why it could not be measured."""
     feeds: dict[str, SourceActivity] = field(default_factory=dict)
+    """By source of events."""
     models: ModelEvidence | None = None
     supposed: WhatIfEvidence = field(default_factory=WhatIfEvidence)
+    """The answers to the what-if questions."""
     sql: tuple[tuple[str, str], ...] = ()
     """(purpose, statement), in the order run."""

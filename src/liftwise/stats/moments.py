@@ -13,11 +13,12 @@ class Moments:
     """Sums over independent rows, each a unit or a cluster, for every cell of a grid.
 
     A row is z = (its number of units, then each column summed over them less `centre`). Columns are the
-    outcome, its denominator if it has one, then covariates. The grid's axes lead every array but `centre`.
+    outcome, its denominator if it has one, then covariates. The grid's axes outcome_part every array but `centre`.
     """
 
     centre: Floats
     rows: Floats
+    """The number of rows."""
     sums: Floats
     """Σ z."""
     squares: Floats
@@ -31,7 +32,7 @@ class Moments:
     def of(
         cls, columns: Floats, cell: Ints, grid: tuple[int, ...], *, ratio: bool = False, cluster: Ints | None = None
     ) -> Self:
-        """From one row a unit; `cell` indexes the flattened grid."""
+        """Computes the moments from a matrix with one row for each unit. `cell` indexes the flattened grid."""
         centre = columns.mean(axis=0) if len(columns) else np.zeros(columns.shape[1])
         z = np.column_stack([np.ones(len(columns)), columns - centre])
         cells = int(np.prod(grid))
@@ -40,8 +41,8 @@ class Moments:
             z, cell = np.column_stack([np.bincount(row, column) for column in z.T]), keys % cells
 
         def sums_of(part: Floats) -> tuple[Any, ...]:
-            lead = part[:, : 2 + ratio]
-            cubes = np.array([(lead.T * column) @ lead for column in lead.T])
+            outcome_part = part[:, :3] if ratio else part[:, :2]
+            cubes = np.array([(outcome_part.T * column) @ outcome_part for column in outcome_part.T])
             return float(len(part)), part.sum(axis=0), part.T @ part, cubes, np.square(part[:, 0] ** 2).sum()
 
         stacks = map(np.array, zip(*(sums_of(z[cell == each]) for each in range(cells)), strict=True))
@@ -49,28 +50,58 @@ class Moments:
 
     @property
     def units(self) -> Floats:
+        """The number of units in each cell."""
         return self.sums[..., 0]
 
     @property
     def is_ratio(self) -> bool:
+        """Whether the outcome has a denominator."""
         return bool(self.cubes.shape[-1] == 3)
 
     @property
+    def has_only_zeros_and_ones(self) -> bool:
+        """Whether each row's outcome is 0 or 1, and some are 1. Its sum, sum of squares and sum of cubes then agree."""
+        first, second, third = self.sums[..., 1].sum(), self.squares[..., 1, 1].sum(), self.cubes[..., 1, 1, 1].sum()
+        return not self.centre[0] and bool(0 < first == second == third)
+
+    @property
     def is_yes_or_no(self) -> bool:
-        """Whether each row's outcome is 0 or 1, as its first three sums then agree."""
-        first, second, third = (
-            each.sum() for each in (self.sums[..., 1], self.squares[..., 1, 1], self.cubes[..., 1, 1, 1])
-        )
-        return not self.is_ratio and not self.centre[0] and bool(0 < first == second == third)
+        """Whether this is a plain mean of rows that are each 0 or 1."""
+        return not self.is_ratio and self.has_only_zeros_and_ones
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the outcome and its denominator are finite, and small enough for their cubes to be."""
+        return bool(np.isfinite(self.cubes).all())
+
+    @property
+    def first_covariate(self) -> int:
+        """The index of the first covariate among the columns. In z, which starts with the size, it is one more."""
+        return 2 if self.is_ratio else 1
 
     @property
     def covariates(self) -> int:
-        return len(self.centre) - 1 - self.is_ratio
+        """How many covariates there are."""
+        return len(self.centre) - self.first_covariate
+
+    def pooled_spread(self, column: int) -> tuple[float, float]:
+        """A column's mean over all cells, less its centre, and the rows' sum of squares about that mean.
+
+        The sum of squares is NaN if there are no units.
+        """
+        units, at = self.units.sum(), column + 1
+        if not units:
+            return 0.0, np.nan
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = self.sums[..., at].sum() / units
+            own, with_size, sizes = (self.squares[..., i, j].sum() for i, j in ((at, at), (0, at), (0, 0)))
+            return float(mean), float(own - 2 * mean * with_size + mean * mean * sizes)
 
     def _arrays(self) -> list[Floats]:
         return [self.rows, self.sums, self.squares, self.cubes, self.size_fourth]
 
     def __getitem__(self, index: Any) -> Self:
+        """Indexes the grid, as in `moments[level]`."""
         return type(self)(self.centre, *(array[index] for array in self._arrays()))
 
     def merged(self, membership: Floats, axis: int) -> Self:
@@ -81,8 +112,8 @@ class Moments:
         return type(self)(self.centre, *sums)
 
     def keeping(self, covariates: list[int]) -> Self:
-        """With only these covariates."""
-        first = 2 + self.is_ratio
+        """The same moments with only the covariates at these indices."""
+        first = 1 + self.first_covariate
         keep = [*range(first), *(first + index for index in covariates)]
         centre, squares = self.centre[[column - 1 for column in keep[1:]]], self.squares[..., keep, :][..., keep]
         return replace(self, centre=centre, sums=self.sums[..., keep], squares=squares)
@@ -90,13 +121,13 @@ class Moments:
     def without_infinite_covariates(self) -> Self:
         """In each grid along the first axis, a covariate that is infinite anywhere becomes a constant."""
         finite = np.asarray(np.isfinite(self.squares.diagonal(axis1=-2, axis2=-1)).all(axis=(1, 2), keepdims=True))
-        finite[..., : 2 + self.is_ratio] = True
+        finite[..., : 1 + self.first_covariate] = True
         squares = np.where(finite[..., None] & finite[..., None, :], self.squares, 0.0)
         return replace(self, sums=np.where(finite, self.sums, 0.0), squares=squares)
 
     def covariate(self, index: int) -> Self:
-        """One covariate as the outcome, to test its balance."""
-        column = 1 + self.is_ratio + index
+        """The moments with one covariate as the outcome, to test whether the arms are balanced in it."""
+        column = self.first_covariate + index
         keep = [0, column + 1]
         cubes = np.zeros_like(self.cubes[..., :2, :2, :2])
         cubes[..., 0, 0, 0] = self.cubes[..., 0, 0, 0]
@@ -104,11 +135,11 @@ class Moments:
         return type(self)(self.centre[[column]], self.rows, self.sums[..., keep], squares, cubes, self.size_fourth)
 
     def linearized(self, covariates: list[int]) -> "Spread":
-        """Each cell's mean (or ratio), and its rows' deviations by the delta method."""
+        """Each cell's mean or ratio, and how its rows spread around that. A ratio is linearised by the delta method."""
         units = np.maximum(self.units, 1)[..., None]
         shifted = self.sums[..., 1:] / units
         means = shifted + self.centre
-        picked = [0, *(1 + self.is_ratio + index for index in covariates)]
+        picked = [0, *(self.first_covariate + index for index in covariates)]
         # A row's deviation in each column is its total less its size times the cell's mean.
         identity = np.broadcast_to(np.eye(len(self.centre)), (*shifted.shape, len(self.centre)))
         deviation = np.concatenate([-shifted[..., None], identity], axis=-1)
@@ -120,17 +151,18 @@ class Moments:
             deviation[..., 0, :] -= value[..., None] * deviation[..., 1, :]
             deviation[..., 0, :] /= denominator[..., None]
         # Only the columns in use are touched, so that an infinite one elsewhere does no harm.
-        used = sorted({0, 1, 1 + self.is_ratio, *(column + 1 for column in picked)})
+        used = sorted({0, 1, self.first_covariate, *(column + 1 for column in picked)})
         deviation = deviation[..., picked, :][..., used]
         squares = self.squares[..., used, :][..., used]
         scatter = deviation @ squares @ np.swapaxes(deviation, -1, -2)
-        lead = deviation[..., 0, : self.cubes.shape[-1]]
+        outcome_part = deviation[..., 0, : self.cubes.shape[-1]]
         return Spread(
             value=np.where(defined, value, np.nan),
             covariate_means=shifted[..., picked[1:]],
             scatter=scatter * defined[..., None, None],
             rounding=1e-12 * np.einsum("...ij,...jj->...i", deviation**2, squares),
-            third=np.einsum("...ijk,...i,...j,...k->...", self.cubes, lead, lead, lead) * defined,
+            third=np.einsum("...ijk,...i,...j,...k->...", self.cubes, outcome_part, outcome_part, outcome_part)
+            * defined,
         )
 
     def small_sample(self) -> tuple[Floats, Floats]:
@@ -140,6 +172,7 @@ class Moments:
         With rows of one size they are n / (n - 1) and n - 1.
         """
         n = np.maximum(self.units, 1)
+        # The sums of the second, third and fourth powers of each row's share of the cell's units.
         h2, h3, h4 = self.squares[..., 0, 0] / n**2, self.cubes[..., 0, 0, 0] / n**3, self.size_fourth / n**4
         enough = self.rows > 1
         expected = np.where(enough, h2 - 2 * h3 + h2**2, 1.0)
@@ -149,11 +182,15 @@ class Moments:
 
 @dataclass(frozen=True)
 class Spread:
-    """For each cell. `scatter` is over the outcome, then the chosen covariates."""
+    """Each cell's estimate, and the sums of its rows' deviations from which its variance follows."""
 
     value: Floats
+    """The mean or the ratio; NaN where there is none."""
     covariate_means: Floats
+    """Less their centres."""
     scatter: Floats
+    """The sums of products of deviations, over the outcome and then the chosen covariates."""
     rounding: Floats
     """For each column, the size below which its scatter is only rounding error."""
     third: Floats
+    """The sum of the outcome's cubed deviations."""

@@ -15,23 +15,35 @@ TINY = 1e-85
 
 @dataclass(frozen=True)
 class Products:
-    """Products of up to three of `columns`, the first of which is a constant 1."""
+    """A list of products to sum, each of up to three `columns`. The first column is a constant 1."""
 
     columns: list[int]
     pairs: Ints
-    """Three rows: each product's place among the sums, and its two factors' among the columns."""
+    """Three rows: each product's index among the sums, and the positions of its two factors in `columns`."""
     triples: Ints
+    """The same for products of three factors, in four rows."""
 
     @classmethod
     def among(cls, sums: Mapping[tuple[int, ...], int], columns: list[int]) -> Self:
-        """Those of the `sums`, by factors and place, whose factors are these columns."""
-        own = {column: index for index, column in enumerate(columns)}
-        found = [[place, *(own[each] for each in factors)] for factors, place in sums.items() if factors[0] in own]
-        pairs, triples = [[*each, 0][:3] for each in found if len(each) < 4], [each for each in found if len(each) == 4]
+        """Picks the products of these columns out of `sums`, which gives each product's index by its factors."""
+        position = {column: index for index, column in enumerate(columns)}
+        pairs, triples = [], []
+        for factors, place in sums.items():
+            if factors[0] not in position:
+                continue
+            own = [position[factor] for factor in factors]
+            if len(own) == 3:
+                triples.append([place, *own])
+            elif len(own) == 2:
+                pairs.append([place, *own])
+            else:  # A plain sum is a product with the constant.
+                pairs.append([place, own[0], 0])
         return cls(columns, np.array(pairs).T, np.array(triples).T)
 
-    def add(self, values: Sequence[tuple[Floats, float]], rows: Ints, cell: Ints, sums: Floats) -> Floats:
-        """Adds the rows' products to `sums[cell]`, and returns each column's largest size.
+    def add(
+        self, values: Sequence[tuple[Floats, float]], rows: Ints, cell: Ints, sums: Floats
+    ) -> tuple[Floats, Floats]:
+        """Adds the rows' products to `sums[cell]`, and returns each column's lowest and highest value.
 
         `values` are the columns after the first, each with the centre that it is taken about.
         """
@@ -56,4 +68,4 @@ class Products:
                 sums[each, place] += squares[first, second]
             for place, i, j, k in self.triples.T:
                 sums[cells, place] += np.add.reduceat(z[i] * z[j] * z[k], edges[:-1])
-        return np.asarray(np.maximum(z.max(axis=1, initial=0), -z.min(axis=1, initial=0)))
+        return z.min(axis=1, initial=np.inf), z.max(axis=1, initial=-np.inf)

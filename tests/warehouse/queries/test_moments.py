@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from liftwise.stats.cuped import adjust_each
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.engines.connection import connect
-from liftwise.warehouse.queries import moments
-from liftwise.warehouse.queries.layout import Block, Grid, Variable
+from liftwise.warehouse.queries import moments, sums_in_memory, sums_in_sql
+from liftwise.warehouse.queries.sums import Block, Grid, Variable
 
 LEVELS = {"few": 3, "many": 90}
 
@@ -26,15 +26,15 @@ def units(rows=3000):
     return frame.assign(**{name: random.integers(0, size, rows) for name, size in sizes.items()})
 
 
-@pytest.mark.parametrize("way", ["in memory", "in SQL", "in tiers", "by cluster", "by cluster in tiers"])
+@pytest.mark.parametrize("way", ["in memory", "in SQL", "in column sets", "by cluster", "by cluster in column sets"])
 def test_sums_equal_those_of_each_cell_alone(way, monkeypatch):
     frame, clustered = units(), "cluster" in way
-    monkeypatch.setattr(moments, "_BATCH_VALUES", 0)
-    monkeypatch.setattr(moments, "_ROWS_A_CELL", 1)
+    monkeypatch.setattr(sums_in_memory, "_BATCH_VALUES", 0)
+    monkeypatch.setattr(sums_in_memory, "_ROWS_A_CELL", 1)
     if way != "in memory":
-        monkeypatch.setattr(moments, "_in_memory", moments._in_sql)
-    if "tiers" in way:
-        monkeypatch.setattr(moments, "_MOST_SUMS", 0)
+        monkeypatch.setattr(moments, "sum_in_memory", sums_in_sql.sum_in_sql)
+    if "column sets" in way:
+        monkeypatch.setattr(sums_in_sql, "_MOST_SUMS", 0)
     table = sa.table("units", *map(sa.column, frame))
     c, variables = table.c, {name: Variable(table.c[name], 1.5 * (name == "x")) for name in ("y", "d", "x", "gappy")}
     cases = [
@@ -48,7 +48,7 @@ def test_sums_equal_those_of_each_cell_alone(way, monkeypatch):
     grid = Grid(table, c.arm, 3, c.phase, 2, segments, c.store if clustered else None)
     with connect(None, Path.cwd(), {"units": pa.table(frame)}) as warehouse:
         extras = {"total": ("sum", c.gappy), "top": ("max", c.gappy)}
-        reduced, totals = moments.reduce(warehouse, grid, blocks, "Moments", extras)
+        reduced, totals = moments.read_moments(warehouse, grid, blocks, "Moments", extras)
     assert totals == pytest.approx({"total": frame.gappy.sum(), "top": frame.gappy.max()})
     for (names, _, counted, ratio), found in zip(cases, reduced, strict=True):
         rows = frame[counted & frame.arm.notna()]
@@ -60,6 +60,10 @@ def test_sums_equal_those_of_each_cell_alone(way, monkeypatch):
             np.testing.assert_array_equal([got.rows, got.size_fourth], [expected.rows, expected.size_fourth])
             for part in ("value", "scatter", "third"):
                 np.testing.assert_allclose(getattr(ours, part), getattr(theirs, part), rtol=1e-8, atol=1e-6)
+        deviations = rows[names[0]] - rows[names[0]].mean()
+        if clustered:
+            deviations = deviations.groupby([rows.store, rows.phase, rows.arm]).sum()
+        assert found.largest_deviation == pytest.approx(np.abs(deviations.to_numpy()).max(initial=0))
         if not clustered:
             sizes = np.abs(rows[names[0]].to_numpy() - found.overall.centre[0])
             assert found.peak == pytest.approx(sizes.max(initial=0))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import product
 
 import numpy as np
 
@@ -23,38 +24,44 @@ RARE = 0.01
 
 
 def value_policies(fitter: Fitter, outcomes: list[Outcome]) -> tuple[list[Scenario], list[Support]]:
-    """Each rule against each arm for all. After ramps, only phases that had every arm can value any rule."""
-    e, arms = fitter.plan.experiment, fitter.comparison.names
+    """Values each policy against giving one arm to everyone, and says how well the logs support it.
+
+    After ramps, only the phases that had every arm are used.
+    """
+    experiment, arms = fitter.plan.experiment, fitter.comparison.names
     scenarios: list[Scenario] = []
     supports: dict[str, Support] = {}
-    for outcome, name in ((outcome, name) for outcome in outcomes for name in e.policies):
-        cost = e.cost if outcome is fitter.plan.outcomes[0] and len(outcome.parts) == 1 else 0.0
+    for outcome, name in product(outcomes, experiment.policies):
+        cost = experiment.cost if outcome is fitter.plan.outcomes[0] and len(outcome.parts) == 1 else 0.0
         try:
             require_mean(outcome)
-            chosen = _chosen(fitter, name)
-            scores = fitter.scores(outcome, "aipw", (fitter.shares > 0).all(axis=1) if e.ramps else True)
-            rule = _Rule(scores, chosen[scores.kept], -cost if outcome.metric.direction == "decrease" else cost)
+            chosen = _chosen_arms(fitter, name)
+            scores = fitter.scores(outcome, "aipw", (fitter.shares > 0).all(axis=1) if experiment.ramps else True)
+            rule = _Policy(scores, chosen[scores.kept], -cost if outcome.metric.direction == "decrease" else cost)
             supports.setdefault(name, rule.support(name))
             scenarios += list(_scenarios(rule, name, outcome.name))
         except (Unestimable, DataError) as reason:
             supports.setdefault(name, Support(name, "warn", str(reason)))
-            scenarios += [Scenario(name, outcome.name, m, arm, reason=str(reason)) for m in METHODS for arm in arms]
+            scenarios += [
+                Scenario(name, outcome.name, method, arm, reason=str(reason)) for method in METHODS for arm in arms
+            ]
     return scenarios, list(supports.values())
 
 
-def _chosen(fitter: Fitter, name: str) -> Ints:
+def _chosen_arms(fitter: Fitter, name: str) -> Ints:
     """The arm that the rule gives each unit. Between two arms, true is the variant and false the control."""
-    labels, arms = fitter.rows.rule(name), fitter.comparison.names
+    labels, arms = fitter.rows.policy(name), fitter.comparison.names
     if labels.isna().any():
         raise Unestimable(f"The rule gives no arm to {labels.isna().sum():,} units. End it with: else '{arms[0]}' end.")
     answers = {"false": arms[0], "true": arms[1]} if len(arms) == 2 else {}
     named = {label: match_label(label, arms) or answers.get(label) for label in labels.cat.categories}
-    for label in (label for label, arm in named.items() if arm is None):
-        raise Unestimable(f"The rule gives '{label}', which is not an arm. {suggest(label, arms)}")
+    if unknown := [label for label, arm in named.items() if arm is None]:
+        raise Unestimable(f"The rule gives '{unknown[0]}', which is not an arm. {suggest(unknown[0], arms)}")
     return np.asarray(np.array([arms.index(str(arm)) for arm in named.values()])[labels.cat.codes])
 
 
-def _scenarios(rule: "_Rule", name: str, metric: str) -> Iterator[Scenario]:
+def _scenarios(rule: "_Policy", name: str, metric: str) -> Iterator[Scenario]:
+    """The policy's value by each method, and its gain over giving each arm to everyone."""
     values = {method: rule.value(method) for method in METHODS}
     effects = [rule.scores.contrast(variant) for variant in range(1, len(rule.scores.propensity.labels))]
     for code, arm in enumerate(rule.scores.propensity.labels):
@@ -69,19 +76,28 @@ def _scenarios(rule: "_Rule", name: str, metric: str) -> Iterator[Scenario]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Rule:
+class _Policy:
+    """A policy's choices, beside the scores of the logged data that it is valued on."""
+
     scores: Scores
     chosen: Ints
+    """The arm that the policy gives each unit."""
     cost: float
     """Taken from the outcome of each unit that gets any arm but the control."""
 
     @property
     def weights(self) -> Floats:
+        """One over the propensity for a unit that got the arm which the policy gives it, and otherwise 0."""
         propensity = self.scores.propensity
         return np.asarray((propensity.arms == self.chosen) / propensity.received)
 
     def value(self, method: str) -> Mean:
-        groups, weights, costs = self.scores.propensity.sample.groups, self.weights, self.cost * (self.chosen > 0)
+        """The mean outcome, net of cost, if every unit got the policy's arm."""
+        groups, weights, costs = (
+            self.scores.propensity.sample.groups,
+            self.weights,
+            np.where(self.chosen > 0, self.cost, 0.0),
+        )
         parts = []
         for part in parts_of(self.scores):
             net, predicted = part.outcome - costs, part.predictions[np.arange(len(costs)), self.chosen] - costs
@@ -92,7 +108,7 @@ class _Rule:
         return reduce(Mean.over, parts)
 
     def support(self, name: str) -> Support:
-        """Refuses a rule that too often picks an arm which units of that kind never got."""
+        """Describes the policy's weights. Raises Unestimable if it too often picks an arm that such units never got."""
         propensity, weights = self.scores.propensity, self.weights
         if not weights.any():
             raise Unestimable("No unit got the arm that the rule gives it. Collect logs that explore.")

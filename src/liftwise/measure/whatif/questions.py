@@ -12,15 +12,19 @@ from liftwise.results.whatif import Accuracy, WhatIfEvidence
 
 
 def answer_what_if(evidence: Evidence, fitter: Fitter) -> Evidence:
-    """While the warehouse is still open. A question that cannot be answered costs no other its answer."""
-    e, errors = fitter.plan.experiment, []
+    """Returns the evidence with answers for `population`, `policies` and `predictions`.
+
+    A question that cannot be answered gets a reason, and the others are answered all the same.
+    """
+    experiment, errors = fitter.plan.experiment, []
     outcomes = [each for each in fitter.plan.outcomes if each.role == "primary" and each.name in evidence.metrics]
-    population, coverage = carry_over(fitter, outcomes) if e.population else ([], None)
-    policies, supports = value_policies(fitter, outcomes) if e.policies else ([], [])
+    population, coverage = carry_over(fitter, outcomes) if experiment.population else ([], None)
+    policies, supports = value_policies(fitter, outcomes) if experiment.policies else ([], [])
     errors += [f"population: {each.reason}" for each in population if each.reason]
     errors += [f"policies.{each.name}: {each.reason}" for each in policies if each.value is None]
     scored: list[Accuracy] = []
-    for name in e.predictions if fitter.plan.outcomes[0] in outcomes else ():
+    predictions = experiment.predictions if fitter.plan.outcomes[0] in outcomes else ()
+    for name in predictions:
         try:
             scored += accuracy(fitter, outcomes[0], name, fitter.numbers(name))
         except (Unestimable, DataError) as reason:
@@ -28,5 +32,4 @@ def answer_what_if(evidence: Evidence, fitter: Fitter) -> Evidence:
     found = WhatIfEvidence(
         tuple(population), coverage, tuple(policies), tuple(supports), tuple(scored), tuple(dict.fromkeys(errors))
     )
-    statements = fitter.rows.units.survey.warehouse.statements
-    return replace(evidence, supposed=found, sql=tuple((each.purpose, each.sql) for each in statements))
+    return replace(evidence, supposed=found)

@@ -1,95 +1,86 @@
-"""Which columns of the unit table adjust each metric."""
+"""The SQL for the CUPED covariates that `choose_covariates` picks."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import zip_longest
 
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import MetricPart, Outcome
+from liftwise.definitions.columns import Content, UnitColumn
+from liftwise.definitions.covariates import MOST_DECLARED, Covariate, Transform, choose_covariates
+from liftwise.definitions.plan import Outcome
 from liftwise.warehouse.engines.dialects import Column
-from liftwise.warehouse.queries.layout import Variable
-from liftwise.warehouse.units.table import ADDITIVE, UnitTable
-
-SHARED_METRICS = 4
-MOST_DECLARED = 64
+from liftwise.warehouse.queries.sums import Variable
+from liftwise.warehouse.units.table import UnitTable
 
 
 @dataclass(frozen=True)
-class Covariate:
-    origin: str
-    """The metric whose history it is, or the attribute."""
+class CovariateVariable:
+    """One numeric column of a regression. A categorical covariate, or one with gaps, has several."""
+
+    covariate: Covariate
     variable: Variable
-    declared: bool = False
-    """Whether it is here only because `covariates` names it."""
 
 
-def shared_totals(totals: Iterable[MetricPart]) -> list[MetricPart]:
-    """Those whose history adjusts every metric: a few, from as many sources as can be, whatever their roles."""
-    useful = [total for total in totals if total.horizon and total.agg in (*ADDITIVE, "any")]
-    useful.sort(key=lambda total: (total.agg == "any", total.after is not None, total.name))
-    sources = sorted({str(total.source) for total in useful})
-    turns = zip_longest(*([total for total in useful if total.source == source] for source in sources))
-    return [total for turn in turns for total in turn if total][:SHARED_METRICS]
+class CovariateVariables:
+    """Turns covariates into variables. Metrics get the very same variable for one covariate, and so share its sums."""
 
-
-class Covariates:
     def __init__(self, units: UnitTable) -> None:
-        self.units, self.double = units, units.survey.warehouse.dialect.double
-        self._histories = {total: self._history(total) for total in units.survey.totals}
+        self._units, self._double = units, units.warehouse.dialect.double
+        self._made: dict[tuple[UnitColumn, Transform], list[Variable]] = {}
 
-    def of(self, outcome: Outcome) -> list[Covariate]:
-        """Best first: its own history, what was declared, then roots and other metrics' history."""
-        own = [self._histories[total] for total in outcome.parts]
-        default = [*(each for history in own for each in history[1:]), *self._shared]
-        ranked = [*(history[0] for history in own if history), *self._declared, *default]
-        by_default = {each.variable for history in [*own, self._shared] for each in history}
-        unique = {each.variable: each.origin for each in ranked}
-        return [Covariate(origin, variable, variable not in by_default) for variable, origin in unique.items()]
+    def of(self, outcome: Outcome) -> list[CovariateVariable]:
+        """A metric's covariates, best first. The indicators of levels follow the other declared covariates."""
+        numbers: list[CovariateVariable] = []
+        indicators: list[CovariateVariable] = []
+        chosen = choose_covariates(self._units.plan, outcome, self._units.enrolled.parts)
+        end_of_declared = 0
+        for covariate in chosen:
+            variables = [CovariateVariable(covariate, variable) for variable in self._variables(covariate)]
+            if self._is_categorical(covariate.column):
+                indicators += variables
+            else:
+                numbers += variables
+            if covariate.is_declared:
+                end_of_declared = len(numbers)
+        room = max(MOST_DECLARED - sum(each.covariate.is_declared for each in numbers), 0)
+        return [*numbers[:end_of_declared], *indicators[:room], *numbers[end_of_declared:]]
 
-    def _history(self, total: MetricPart) -> list[Covariate]:
-        """A total and its root, which tames the tail; of other aggregates, the events behind them too."""
-        if not self.units.has(total, "h") or total.agg == "quantile":
+    def _is_categorical(self, column: UnitColumn) -> bool:
+        attributes = self._units.enrolled.assignment.attributes
+        return column.content is Content.ATTRIBUTE and attributes[column.origin].is_label
+
+    def _variables(self, covariate: Covariate) -> list[Variable]:
+        key = covariate.column, covariate.transform
+        if key not in self._made:
+            if covariate.column.content is Content.ATTRIBUTE:
+                self._made[key] = self._attribute(covariate.column)
+            else:
+                self._made[key] = [Variable(self._transformed(*key))]
+        return self._made[key]
+
+    def _transformed(self, column: UnitColumn, transform: Transform) -> Column:
+        value, zero = self._units.value(column), self._double(0)
+        match transform:
+            case Transform.NONE:
+                return value
+            case Transform.SQUARE_ROOT:
+                return sa.case((value > 0, sa.func.sqrt(value)), else_=zero)
+            case Transform.ZERO_IF_EMPTY:
+                return sa.func.coalesce(value, zero)
+            case Transform.IS_EMPTY:
+                return self._indicator(value.is_(None))
+
+    def _attribute(self, column: UnitColumn) -> list[Variable]:
+        """An indicator for each level but the first; or the number, with its gaps filled by the mean and flagged."""
+        units, name, headcount = self._units, column.origin, self._units.enrolled.headcount
+        if self._is_categorical(column):
+            codes = range(1, len(units.enrolled.levels[name].labels))
+            return [Variable(self._indicator(units.level(name) == code)) for code in codes]
+        if name not in headcount.means:  # It is empty for every unit.
             return []
-        history = self.units.column(total, "h")
-        if total.agg in ADDITIVE:
-            columns = [history, self._root(history)]
-        elif total.agg == "any":
-            columns = [self._root(self.units.column(total, "n")), history, self.units.column(total, "n")]
-        else:
-            columns = [sa.func.coalesce(history, self.double(0)), self._flag(history.is_(None))]
-        return [Covariate(total.name, Variable(column)) for column in columns]
+        value, mean = units.value(column), headcount.means[name]
+        if name not in headcount.incomplete:
+            return [Variable(value, mean)]
+        return [Variable(sa.func.coalesce(value, self._double(mean)), mean), Variable(self._indicator(value.is_(None)))]
 
-    @cached_property
-    def _shared(self) -> list[Covariate]:
-        outcomes = {total for outcome in self.units.survey.plan.outcomes for total in outcome.parts}
-        chosen = shared_totals(total for total, history in self._histories.items() if history and total in outcomes)
-        return [each for total in chosen for each in self._histories[total][:2]]
-
-    @cached_property
-    def _declared(self) -> list[Covariate]:
-        survey = self.units.survey
-        numbers, levels = [], []
-        for name in survey.plan.experiment.covariates:
-            if name in survey.plan.histories:
-                numbers += [
-                    each for total in survey.plan.histories[name] for each in self._histories.get(total, [])[:2]
-                ]
-            elif survey.assignment.attributes[name].is_label:
-                codes = range(1, len(survey.levels[name].labels))
-                levels += [Covariate(name, Variable(self._flag(self.units.level(name) == code))) for code in codes]
-            elif name in survey.census.means:
-                column, mean = self.units.attribute(name), survey.census.means[name]
-                incomplete = name in survey.census.incomplete
-                filled = sa.func.coalesce(column, self.double(mean)) if incomplete else column
-                numbers.append(Covariate(name, Variable(filled, mean)))
-                if incomplete:
-                    numbers.append(Covariate(name, Variable(self._flag(column.is_(None)))))
-        return numbers + levels[: max(MOST_DECLARED - len(numbers), 0)]
-
-    def _flag(self, condition: Column) -> Column:
-        return self.double(sa.case((condition, 1), else_=0))
-
-    def _root(self, column: Column) -> Column:
-        return sa.case((column > 0, sa.func.sqrt(column)), else_=self.double(0))
+    def _indicator(self, condition: Column) -> Column:
+        return self._double(sa.case((condition, 1), else_=0))

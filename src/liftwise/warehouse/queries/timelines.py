@@ -1,131 +1,171 @@
-"""Moments for every day, from one more scan.
+"""The sums behind the charts over time, from one more scan of the events.
 
-A unit's running total, its square and its product with the unit's history change only on days when the unit
-is active. So the changes are summed, by day of entry and day of activity, and no table of units × days exists.
+A unit's running total, its square and its product with the unit's pre-period value change only on days when the unit
+is active. So the changes are summed, by day of entry and day of activity, and no table of units × days is ever made.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from liftwise.definitions.plan import MetricPart, Outcome
+from liftwise.definitions.columns import Content
+from liftwise.definitions.parts import MetricPart
+from liftwise.definitions.plan import Outcome
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.warehouse.clock import DAY
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column
-from liftwise.warehouse.queries.moments import as_floats
-from liftwise.warehouse.units.events import BEFORE, DURING, by_stream
+from liftwise.warehouse.queries.sums import as_floats
+from liftwise.warehouse.units.aggregates import final_value, partial_result, winsorised
+from liftwise.warehouse.units.events import BEFORE, DURING, read_together
 from liftwise.warehouse.units.table import UnitTable
+
+_KEYS = ("phase", "arm", "entry_day", "day")
+
+
+class _Days(Enum):
+    """Which of a unit's days a value covers, seen from one day on which it was active."""
+
+    UP_TO_THIS = auto()
+    BEFORE_THIS = auto()
+    ONLY_THIS = auto()
 
 
 @dataclass(frozen=True)
-class Activity:
-    """Sums over the units of each (phase, arm, day of entry, day of activity), days counted from 1970.
+class DailySums:
+    """One metric's sums of products, for each combination of phase, arm, day of entry and day of activity.
 
-    Columns are the outcome, its denominator if it has one, and its history; the first is a constant 1,
-    left at zero since units with no events are not seen here.
+    A unit's vector z is the constant 1, the outcome, its denominator if it has one, and its pre-period value. The sum
+    of the constant is left at zero, since units with no events are not seen here.
     """
 
     keys: Ints
+    """One row of (phase, arm, day of entry, day of activity) for each combination. Days count from 1970."""
     changes: Floats
-    """How Σ z zᵀ of the running totals changed."""
+    """How Σ z zᵀ of the running totals changed that day."""
     today: Floats
     """Σ z zᵀ of that day's own totals."""
 
 
 def has_timeline(outcome: Outcome) -> bool:
-    kinds = ("sum", "count", "any", "mean") if len(outcome.parts) == 1 else ("sum", "count", "any")
-    alike = len({total.window for total in outcome.parts}) == 1
-    return alike and all(total.horizon and total.agg in kinds for total in outcome.parts)
+    """Whether a metric can be followed by day, which needs partial results that are sums of the days' own."""
+    if len({part.window for part in outcome.parts}) > 1:
+        return False
+    # A value that some units lack is itself followed as a ratio, so it cannot be a part of one.
+    if len(outcome.parts) > 1 and any(part.aggregation.when_empty is None for part in outcome.parts):
+        return False
+    return all(part.from_events and part.aggregation.merge == "sum" for part in outcome.parts)
 
 
-def read_activity(units: UnitTable, outcomes: Sequence[Outcome]) -> dict[str, Activity]:
-    totals = list(dict.fromkeys(total for outcome in outcomes for total in outcome.parts))
-    c = _running(units, totals).subquery("running").c
-    sums: list[Any] = []
-    layouts = []
+def read_daily_sums(units: UnitTable, outcomes: Sequence[Outcome]) -> dict[str, DailySums]:
+    """Reads the daily sums of all these metrics in one statement."""
+    parts = list(dict.fromkeys(part for outcome in outcomes for part in outcome.parts))
+    running = _running_totals(units, parts).subquery("running")
+    sums: list[Column] = []
+    widths = []
     for outcome in outcomes:
-        states = [_state(units, outcome, totals, c, moment) for moment in ("now", "was", "today")]
-        pairs = list(combinations_with_replacement(range(len(states[0])), 2))[1:]
-        layouts.append((len(sums), len(states[0]), pairs))
-        for i, j in pairs:
-            now, was, today = (state[j] if i == 0 else state[i] * state[j] for state in states)
-            sums += [sa.func.sum(now - was), sa.func.sum(today)]
-    keys = [c.phase, c.arm, c.entry_day, c.day]
-    rows = units.survey.warehouse.rows(sa.select(*keys, *sums).group_by(*keys), "The effect over time")
+        vectors = [_vector(units, outcome, parts, running, days) for days in _Days]
+        widths.append(len(vectors[0]))
+        for i, j in _pairs(widths[-1]):
+            now, before, today = (z[j] if i == 0 else z[i] * z[j] for z in vectors)
+            sums += [sa.func.sum(now - before), sa.func.sum(today)]
+    keys = [running.c[name] for name in _KEYS]
+    rows = units.warehouse.rows(sa.select(*keys, *sums).group_by(*keys), "The effect over time")
+
     data = as_floats(rows, len(keys) + len(sums))
+    key_values = (data[:, : len(keys)] // [1, 1, DAY, DAY]).astype(np.int64)
+    columns = iter(data[:, len(keys) :].T)
     found = {}
-    for outcome, (start, width, pairs) in zip(outcomes, layouts, strict=True):
-        both = np.zeros((2, len(data), width, width))
-        for index, (i, j) in enumerate(pairs):
-            both[:, :, i, j] = both[:, :, j, i] = data[:, len(keys) + start + 2 * index :][:, :2].T
-        found[outcome.name] = Activity((data[:, :4] // [1, 1, DAY, DAY]).astype(np.int64), both[0], both[1])
+    for outcome, width in zip(outcomes, widths, strict=True):
+        changes, own_day = np.zeros((2, len(data), width, width))
+        for i, j in _pairs(width):
+            changes[:, i, j] = changes[:, j, i] = next(columns)
+            own_day[:, i, j] = own_day[:, j, i] = next(columns)
+        found[outcome.name] = DailySums(key_values, changes, own_day)
     return found
 
 
-def _running(units: UnitTable, totals: list[MetricPart]) -> Query:
-    """For each unit and active day: each total's sum, count and history that day, and up to it. History
-    is booked on the day of entry."""
-    survey, double = units.survey, units.survey.warehouse.dialect.double
-    clock, parts = survey.sources.clock, []
-    for group in by_stream(totals):
-        stream = survey.events.stream(group, history=True, carry=("label", "phase", "entry"))
-        table = stream.table
-        values: dict[str, Column] = {}
-        for index, total in enumerate(totals):
-            closed = survey.events.closed(total, table) if total in group else None
-            for stem, period in (("value", DURING), ("history", BEFORE)):
-                value = stream.within(period, total) if total in group else sa.null()
-                values[f"{stem}{index}"] = double(value if closed is None else sa.case((closed, value)))
-        when = sa.case((table.c.instant > table.c.entry, table.c.instant), else_=table.c.entry)
-        head = [
-            table.c.unit,
-            table.c.phase,
-            survey.arm(table).label("arm"),
-            clock.day(table.c.entry).label("entry_day"),
-        ]
-        counts = sa.or_(*(value.is_not(None) for value in stream.values.values()))
-        row = sa.select(*head, clock.day(when).label("day"), *(value.label(name) for name, value in values.items()))
-        parts.append(row.where(counts, survey.arm(table).is_not(None)))
-    c = (sa.union_all(*parts) if len(parts) > 1 else parts[0]).subquery("dated").c
-    keys = [c.unit, c.phase, c.arm, c.entry_day, c.day]
+def _pairs(width: int) -> list[tuple[int, int]]:
+    """The upper triangle of z zᵀ, without the constant's own square."""
+    return list(combinations_with_replacement(range(width), 2))[1:]
+
+
+def _dated_events(units: UnitTable, parts: list[MetricPart], group: list[MetricPart]) -> Query:
+    """The events of one `group` of the parts, with `value0`, `pre0` and so on for every part.
+
+    Events of the pre-period are dated on the unit's day of entry.
+    """
+    enrolled, double, clock = units.enrolled, units.warehouse.dialect.double, units.enrolled.sources.clock
+    events = enrolled.events.rows(group, pre_period=True, carry=("label", "phase", "entry"))
+    table, values = events.table, []
+    for index, part in enumerate(parts):
+        for stem, period in (("value", DURING), ("pre", BEFORE)):
+            value: Column = sa.null()
+            if part in group:
+                value = enrolled.events.once_closed(part, table, events.value_in(period, part))
+            values.append(double(value).label(f"{stem}{index}"))
+    when = sa.case((table.c.instant > table.c.entry, table.c.instant), else_=table.c.entry)
+    days = [clock.day(table.c.entry).label("entry_day"), clock.day(when).label("day")]
+    query = sa.select(table.c.unit, table.c.phase, enrolled.arm(table).label("arm"), *days, *values)
+    counts_for_a_part = sa.or_(*(value.is_not(None) for value in events.values.values()))
+    return query.where(counts_for_a_part, enrolled.arm(table).is_not(None))
+
+
+def _running_totals(units: UnitTable, parts: list[MetricPart]) -> Query:
+    """One row for each unit and active day.
+
+    For part 0 it has that day's partial result `result0`, its number of events `rows0` and the pre-period's partial
+    result `pre0`. The same names after `running_` hold their sums up to and including the day.
+    """
+    dialect = units.warehouse.dialect
+    queries = [_dated_events(units, parts, group) for group in read_together(parts)]
+    events = (sa.union_all(*queries) if len(queries) > 1 else queries[0]).subquery("dated").c
     daily: dict[str, Column] = {}
-    for index in range(len(totals)):
-        daily[f"sum{index}"] = sa.func.coalesce(sa.func.sum(c[f"value{index}"]), 0)
-        daily[f"count{index}"] = double(sa.func.count(c[f"value{index}"]))
-        daily[f"history{index}"] = sa.func.coalesce(sa.func.sum(c[f"history{index}"]), 0)
+    for index, part in enumerate(parts):
+        for name, value in ((f"result{index}", events[f"value{index}"]), (f"pre{index}", events[f"pre{index}"])):
+            daily[name] = dialect.double(sa.func.coalesce(partial_result(part.aggregation, value), 0))
+        daily[f"rows{index}"] = dialect.double(sa.func.count(events[f"value{index}"]))
+    keys = [events[name] for name in ("unit", *_KEYS)]
     days = sa.select(*keys, *(value.label(name) for name, value in daily.items())).group_by(*keys).subquery("days")
-    window = {"partition_by": days.c.unit, "order_by": days.c.day, "rows": (None, 0)}
-    running = [sa.func.sum(days.c[name]).over(**window).label(f"now_{name}") for name in daily]  # type: ignore[arg-type]
-    c, multipliable = sa.select(days, *running).subquery("so_far").c, survey.warehouse.dialect.multipliable
-    figures = [multipliable(each).label(each.name) for each in list(c)[len(keys) :]]
-    return survey.warehouse.dialect.computed_once(sa.select(*list(c)[: len(keys)], *figures))
+
+    window: dict[str, Any] = {"partition_by": days.c.unit, "order_by": days.c.day, "rows": (None, 0)}
+    running = [sa.func.sum(days.c[name]).over(**window).label(f"running_{name}") for name in daily]
+    columns = list(sa.select(days, *running).subquery("so_far").c)
+    figures = [dialect.multipliable(column).label(column.name) for column in columns[len(keys) :]]
+    return dialect.computed_once(sa.select(*columns[: len(keys)], *figures))
 
 
-def _state(units: UnitTable, outcome: Outcome, totals: list[MetricPart], c: Any, moment: str) -> list[Column]:
-    """z after that day ("now"), before it ("was"), or of that day alone ("today"). A mean over units
-    that have events is the ratio of their means to their number."""
-    double = units.survey.warehouse.dialect.double
+def _vector(
+    units: UnitTable, outcome: Outcome, parts: list[MetricPart], running: sa.FromClause, days: _Days
+) -> list[Column]:
+    """A unit's vector z over these days, from a row of `_running_totals`.
 
-    def at(name: str) -> Column:
-        return {"now": c[f"now_{name}"], "was": c[f"now_{name}"] - c[name], "today": c[name]}[moment]  # type: ignore[no-any-return]
+    A metric that some units lack, such as a mean, becomes a ratio: the sum of the values over the units that have one.
+    """
+    dialect, columns = units.warehouse.dialect, units.plan.columns
 
-    def capped(value: Column, total: MetricPart, prefix: str) -> Column:
-        cap = units.caps.get((total, prefix))
-        return value if cap is None else sa.case((value > double(cap), double(cap)), else_=value)
+    def over_days(name: str) -> Column:
+        if days is _Days.ONLY_THIS:
+            return running.c[name]
+        so_far = running.c[f"running_{name}"]
+        return so_far if days is _Days.UP_TO_THIS else so_far - running.c[name]
 
-    state: list[Column] = [double(1)]
-    for total in outcome.parts:
-        value, count = at(f"sum{totals.index(total)}"), at(f"count{totals.index(total)}")
-        seen = double(sa.case((count > 0, 1), else_=0))
-        if total.agg == "mean":
-            state += [capped(sa.case((count > 0, value / count), else_=double(0)), total, "y"), seen]
+    vector: list[Column] = [dialect.double(1)]
+    for part in outcome.parts:
+        result, rows = over_days(f"result{parts.index(part)}"), over_days(f"rows{parts.index(part)}")
+        value = final_value(dialect, part.aggregation, result, rows)
+        value = winsorised(dialect, value, units.caps.get(columns.metric(part)))
+        if part.aggregation.when_empty is None:
+            vector.append(sa.case((rows > 0, value), else_=dialect.double(0)))
+            vector.append(dialect.double(sa.case((rows > 0, 1), else_=0)))
         else:
-            state.append(seen if total.agg == "any" else capped(value, total, "y"))
-    first = outcome.parts[0]
-    name = f"history{totals.index(first)}"
-    return [*state, capped(c[f"now_{name}"] if moment == "today" else at(name), first, "h")]
+            vector.append(value)
+
+    name, column = f"pre{parts.index(outcome.parts[0])}", columns.find(outcome.parts[0], Content.PRE_PERIOD)
+    pre_period = running.c[f"running_{name}"] if days is _Days.ONLY_THIS else over_days(name)
+    return [*vector, winsorised(dialect, pre_period, units.caps.get(column) if column else None)]

@@ -1,185 +1,255 @@
 """The one place where events meet units: windows, pre-periods and funnels. Each source is read once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
+from liftwise.definitions.aggregations import RowInput
 from liftwise.definitions.ids import link_of
-from liftwise.definitions.models import Agg
-from liftwise.definitions.plan import MetricPart
+from liftwise.definitions.parts import MetricPart
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.names import alias
-from liftwise.warehouse.units.assignment import Assignment, row_value
-from liftwise.warehouse.units.counts import Census
-from liftwise.warehouse.units.enrolment import reach
+from liftwise.warehouse.units.aggregates import row_value
+from liftwise.warehouse.units.assignment import Assignment
+from liftwise.warehouse.units.enrolment import link_units
+from liftwise.warehouse.units.headcount import Headcount
 from liftwise.warehouse.units.sources import Sources, same_id
+from liftwise.warehouse.values import Value
 
 DURING, BEFORE, OUTSIDE = 1, 0, -1
-"""An event's `period`, for its unit. It is null for an event of no unit."""
+"""The values of an event's `period`: in its unit's measured time, in its pre-period, or in neither."""
+
+_SQL_TYPES: dict[RowInput, Any] = {
+    RowInput.OCCURRENCE: sa.Integer,
+    RowInput.NUMBER: sa.Double,
+    RowInput.IDENTITY: sa.String,
+}
 
 
 @dataclass(frozen=True)
-class Stream:
-    """One row an event: unit, source (its index), instant, period, the carried columns, and what the event gives
-    to each total in that period. Totals that take the same from every event share a column."""
+class EventRows:
+    """A table with one row for each event, joined to its unit.
+
+    Its columns are `unit`, `source` (an index into `sources`), `instant`, `period`, any that were carried over from
+    the unit, and `values`. An event of no unit has a null `unit` and `period`.
+    """
 
     table: sa.FromClause
     sources: list[str]
     values: Mapping[MetricPart, Column]
-    has_history: bool
+    """What the event gives to each part. Parts that take the same from every event share a column."""
 
-    def within(self, period: int, total: MetricPart) -> Column:
-        return sa.case((self.table.c.period == period, self.values[total]))
+    def value_in(self, period: int, part: MetricPart) -> Column:
+        """What the event gives to a part if it falls in this period, and otherwise null."""
+        return sa.case((self.table.c.period == period, self.values[part]))
 
 
-def by_stream(totals: list[MetricPart]) -> list[list[MetricPart]]:
-    """Totals that share a source, or whose sources a funnel links, are read together."""
+def read_together(parts: Sequence[MetricPart]) -> list[list[MetricPart]]:
+    """Groups the parts that one pass can serve: those that share a source, or whose sources a funnel links."""
     groups: list[list[MetricPart]] = []
-    for total in totals:
-        own = {step.source for step in total.chain}
-        linked = [group for group in groups if any(step.source in own for each in group for step in each.chain)]
+    for part in parts:
+        own_sources = set(_sources_of([part]))
+        linked = [group for group in groups if own_sources.intersection(_sources_of(group))]
         groups = [group for group in groups if group not in linked]
-        groups.append([*(each for group in linked for each in group), total])
+        groups.append([*(member for group in linked for member in group), part])
     return groups
 
 
-def _of_one_event(total: MetricPart) -> MetricPart:
-    """Without what matters only once a unit's events are put together."""
-    alike: dict[Agg, Agg] = {"any": "count", "count": "count", "count_distinct": "count_distinct"}
-    agg = alike.get(total.agg, "sum")
-    return replace(total, name="", agg=agg, cap=None, after=total.after and _of_one_event(total.after))
+def _sources_of(parts: Sequence[MetricPart]) -> list[str]:
+    """The sources of the parts and of the funnel steps before them, each once."""
+    return list(dict.fromkeys(str(step.source) for part in parts for step in part.chain))
+
+
+def _value_key(part: MetricPart) -> tuple[Any, ...]:
+    """What decides the value that one event gives to a part. A sum and a mean of one column have the same key."""
+    previous = _value_key(part.after) if part.after else None
+    return part.source, part.aggregation.reads, part.expr, part.where, part.window, part.horizon, previous
 
 
 @dataclass(frozen=True)
-class Events:
+class _Request:
+    """The arguments of `EventReader.rows`, for the functions that build each source's share of it."""
+
+    columns: dict[MetricPart, str]
+    """One part for each distinct event value, with the name of its column."""
+    sources: list[str]
+    pre_period: bool
+    every_event: bool
+    carry: tuple[str, ...]
+
+    def columns_of(self, source: str) -> dict[MetricPart, str]:
+        return {part: name for part, name in self.columns.items() if part.source == source}
+
+
+@dataclass(frozen=True)
+class EventReader:
+    """Builds the SQL that gives events to the enrolled units."""
+
     sources: Sources
     assignment: Assignment
-    census: Census
+    headcount: Headcount
 
-    def closed(self, total: MetricPart, units: sa.FromClause) -> Column | None:
-        """Whether a unit's window has closed; None if the total has no window."""
-        if total.window is None or total.horizon is None:
+    def window_closed(self, part: MetricPart, units: sa.FromClause) -> Column | None:
+        """Whether a unit's window has closed; None if the part has no window."""
+        if part.window is None or part.horizon is None:
             return None
-        daily = self.is_daily(total)
-        closes = self.sources.clock.reading(units.c.entry, daily) + micros(total.window[1])
-        return closes <= self._until(total.horizon, units, daily)  # type: ignore[no-any-return]
+        daily = self.is_daily(part)
+        closes = self.sources.clock.reading(units.c.entry, daily) + micros(part.window[1])
+        return closes <= self._observed_until(part.horizon, units, daily)  # type: ignore[no-any-return]
 
-    def is_daily(self, total: MetricPart) -> bool:
-        return self.sources.time(str(total.source)).daily
+    def once_closed(self, part: MetricPart, units: sa.FromClause, value: Column) -> Column:
+        """The value, or null while the unit's window is still open."""
+        closed = self.window_closed(part, units)
+        return value if closed is None else sa.case((closed, value))
 
-    def stream(
-        self, totals: list[MetricPart], *, history: bool, every_event: bool = False, carry: tuple[str, ...] = ()
-    ) -> Stream:
-        """With `every_event`, those that count for no total stay in, and those of no unit under a null unit."""
-        history = history and bool(self.sources.plan.experiment.pre_period)
-        steps: dict[MetricPart, MetricPart] = {}
-        for step in (step for total in totals for step in total.chain):
-            steps.setdefault(_of_one_event(step), step)
-        names = {step: alias("value", index, first.name) for index, (step, first) in enumerate(steps.items())}
-        read = list(dict.fromkeys(str(step.source) for step in steps))
-        parts = [self._joined(source, names, history, every_event, carry) for source in read]
-        table: sa.FromClause = (sa.union_all(*parts) if len(parts) > 1 else parts[0]).subquery("events")
+    def is_daily(self, part: MetricPart) -> bool:
+        """Whether the part's source knows only the date of each event."""
+        return self.sources.time(str(part.source)).daily
+
+    def rows(
+        self, parts: Sequence[MetricPart], *, pre_period: bool, every_event: bool = False, carry: tuple[str, ...] = ()
+    ) -> EventRows:
+        """The events of one group from `read_together`, with the unit's columns named in `carry`.
+
+        With `pre_period`, events before entry are read too. With `every_event`, those that count for no part, or
+        belong to no unit, stay in, so that they can be counted.
+        """
+        steps: dict[tuple[Any, ...], MetricPart] = {}
+        for part in parts:
+            for step in part.chain:
+                steps.setdefault(_value_key(step), step)
+        names = {key: alias("value", index, step.name) for index, (key, step) in enumerate(steps.items())}
+        columns = {step: names[key] for key, step in steps.items()}
+        pre_period = pre_period and bool(self.sources.plan.experiment.pre_period)
+        request = _Request(columns, _sources_of(parts), pre_period, every_event, carry)
+
+        queries = [self._join_to_units(source, request) for source in request.sources]
+        table: sa.FromClause = (sa.union_all(*queries) if len(queries) > 1 else queries[0]).subquery("events")
         if not every_event:
             table = sa.select(table).where(table.c.period != OUTSIDE).subquery("counted")
-        for depth in range(2, max(len(step.chain) for step in steps) + 1):
+        # A funnel step depends on the step before, so each depth needs a query of its own.
+        for depth in range(2, max(len(step.chain) for step in columns) + 1):
             changed = {
-                name: self._after(table, step, name, names[step.after])
-                for step, name in names.items()
+                name: self._after_previous_step(table, step, name, names[_value_key(step.after)])
+                for step, name in columns.items()
                 if step.after and len(step.chain) == depth
             }
-            table = sa.select(*(changed.get(each.name, each) for each in table.c)).subquery("funnel")
-        return Stream(table, read, {total: table.c[names[_of_one_event(total)]] for total in totals}, history)
+            table = sa.select(*(changed.get(column.name, column) for column in table.c)).subquery("funnel")
+        return EventRows(table, request.sources, {part: table.c[names[_value_key(part)]] for part in parts})
 
-    def _scan(self, source: str, own: dict[MetricPart, str], history: bool, every_event: bool) -> sa.FromClause:
-        """The source's rows in the dates that can count: unit, happened, and each step's value."""
-        relation, time = self.sources[source], self.sources.time(source)
-        key = relation.column(link_of(self.sources.plan.experiment, source).column)
-        values = [row_value(relation, step, step.expr, step.where).label(name) for step, name in own.items()]
-        since = self._since(time.daily) if history else self._first_entry()
-        rows = sa.select(key.column.label("unit"), time.at.label("happened"), *values).select_from(relation.table)
-        rows = rows.where(self.sources.between(source, since, max(map(self._last_read, own))))
-        if not every_event:
-            rows = rows.where(sa.or_(*map(relation.matching, dict.fromkeys(step.where for step in own))))
-        return self.sources.warehouse.dialect.computed_once(rows).subquery("scan")
+    def _id_column(self, source: str) -> Value:
+        return self.sources[source].column(link_of(self.sources.plan.experiment, source).column)
 
-    def _joined(
-        self, source: str, names: dict[MetricPart, str], history: bool, every_event: bool, carry: tuple[str, ...]
-    ) -> Query:
-        sources, clock, daily = self.sources, self.sources.clock, self.sources.time(source).daily
-        read = list(dict.fromkeys(step.source for step in names))
-        own = {step: name for step, name in names.items() if step.source == source}
-        rows = self._scan(source, own, history, every_event)
-        key = replace(sources[source].column(link_of(sources.plan.experiment, source).column), column=rows.c.unit)
-        reached = reach(sources, self.census.enrolled, self.assignment.id_kind or "text", source)
-        units, happened = reached.table, rows.c.happened
-        entry, before = clock.reading(units.c.entry, daily), self._in_pre_period(happened, units, daily)
-        # Where all steps count over the same span, the period says all, and no value needs a test of its own.
-        alike = len({(step.window, step.horizon) for step in own}) == 1
-        during = self._in_span(next(iter(own)), happened, units, daily) if alike else happened >= entry
-        period = sa.case(
-            (units.c.unit.is_(None), sa.null()), (during, DURING), *[(before, BEFORE)] * history, else_=OUTSIDE
+    def _scan(self, source: str, request: _Request) -> sa.FromClause:
+        """The source's rows in the dates that can count, as `unit`, `happened` and each part's value."""
+        relation, time, columns = self.sources[source], self.sources.time(source), request.columns_of(source)
+        unit = self._id_column(source).column.label("unit")
+        values = [
+            row_value(relation, part.aggregation, part.expr, part.where).label(name) for part, name in columns.items()
+        ]
+        since = self._earliest_pre_period(time.daily) if request.pre_period else self._first_entry()
+        until = max(self._read_until(part) for part in columns)
+        query = sa.select(unit, time.at.label("happened"), *values).select_from(relation.table)
+        query = query.where(self.sources.between(source, since, until))
+        if not request.every_event:
+            filters = dict.fromkeys(part.where for part in columns)
+            query = query.where(sa.or_(*(relation.matching(where) for where in filters)))
+        return self.sources.warehouse.dialect.computed_once(query).subquery("scan")
+
+    def _join_to_units(self, source: str, request: _Request) -> Query:
+        """One source's events in the shape of `EventRows`. The values of other sources' parts are null."""
+        clock, daily = self.sources.clock, self.sources.time(source).daily
+        own, scan = request.columns_of(source), self._scan(source, request)
+        linked = link_units(self.sources, self.headcount.table, self.assignment.id_kind or "text", source)
+        units, happened = linked.table, scan.c.happened
+        entry = clock.reading(units.c.entry, daily)
+
+        # Where all parts count over the same span, the period says all, and no value needs a test of its own.
+        same_span = len({(part.window, part.horizon) for part in own}) == 1
+        during = self._in_span(next(iter(own)), happened, units, daily) if same_span else happened >= entry
+        periods: list[tuple[Column, Any]] = [(units.c.unit.is_(None), sa.null()), (during, DURING)]
+        if request.pre_period:
+            periods.append((self._in_pre_period(happened, units, daily), BEFORE))
+
+        values = []
+        for part, name in request.columns.items():
+            value: Column = sa.cast(sa.null(), _SQL_TYPES[part.aggregation.reads])
+            if part in own:
+                value, is_identity = scan.c[name], part.aggregation.reads is RowInput.IDENTITY
+                if is_identity and len(request.sources) > 1:  # The sources of a union must agree on its type.
+                    value = self.sources.warehouse.dialect.text(value)
+                if is_identity or not same_span:
+                    value = sa.case((self._in_span(part, happened, units, daily) | (happened < entry), value))
+            values.append(value.label(name))
+
+        query = sa.select(
+            units.c.unit,
+            sa.literal(request.sources.index(source)).label("source"),
+            (clock.midnight(happened) if daily else happened).label("instant"),
+            sa.case(*periods, else_=OUTSIDE).label("period"),
+            *(units.c[name] for name in request.carry),
+            *values,
         )
-        columns = []
-        for step, name in names.items():
-            distinct = step.agg == "count_distinct"
-            kind = sa.String if distinct else sa.Integer if step.agg == "count" else sa.Double
-            value: Column = sa.cast(sa.null(), kind)
-            if step in own:
-                value = sources.warehouse.dialect.text(rows.c[name]) if distinct and len(read) > 1 else rows.c[name]
-                if distinct or not alike:
-                    value = sa.case((self._in_span(step, happened, units, daily) | (happened < entry), value))
-            columns.append(value.label(name))
-        instant = clock.midnight(happened) if daily else happened
-        head = [units.c.unit, sa.literal(read.index(source)).label("source"), instant.label("instant")]
-        query = sa.select(*head, period.label("period"), *(units.c[name] for name in carry), *columns)
-        return query.select_from(rows.join(units, same_id(key, reached.key), isouter=every_event))
+        same_unit = same_id(replace(self._id_column(source), column=scan.c.unit), linked.key)
+        return query.select_from(scan.join(units, same_unit, isouter=request.every_event))
 
     def _in_pre_period(self, happened: Column, units: sa.FromClause, daily: bool) -> Column:
+        """Whether an event falls in its unit's pre-period."""
         plan = self.sources.plan
-        at_start = plan.experiment.pre_period_end == "start"
-        end = self.sources.clock.reading(plan.dates.start if at_start else units.c.first_seen, daily)
+        ends_at_start = plan.experiment.pre_period_end == "start"
+        end = self.sources.clock.reading(plan.dates.start if ends_at_start else units.c.first_seen, daily)
         return (happened >= end - micros(plan.experiment.pre_period)) & (happened < end)  # type: ignore[no-any-return]
 
-    def _in_span(self, total: MetricPart, happened: Column, units: sa.FromClause, daily: bool) -> Column:
+    def _in_span(self, part: MetricPart, happened: Column, units: sa.FromClause, daily: bool) -> Column:
+        """Whether an event falls in the part's window or, if it has none, between entry and the end of the data."""
         entry = self.sources.clock.reading(units.c.entry, daily)
-        if total.window:
-            since, until = (entry + micros(end) for end in total.window)
+        if part.window:
+            since, until = entry + micros(part.window[0]), entry + micros(part.window[1])
         else:
-            since, until = entry, self._until(self._last_read(total), units, daily)
+            since, until = entry, self._observed_until(self._read_until(part), units, daily)
         return (happened >= since) & (happened < until)  # type: ignore[no-any-return]
 
-    def _until(self, limit: datetime, units: sa.FromClause, daily: bool) -> Any:
+    def _observed_until(self, limit: datetime, units: sa.FromClause, daily: bool) -> Any:
+        """When a unit's outcomes end: at `limit`, or earlier at a ramp that moved its phase's units to other arms."""
         reading = self.sources.clock.reading
-        stops = {phase: reading(stop, daily) for phase, stop in self.census.stops.items() if stop < limit}
+        stops = {phase: reading(stop, daily) for phase, stop in self.headcount.stops.items() if stop < limit}
         return sa.case(stops, value=units.c.phase, else_=reading(limit, daily)) if stops else reading(limit, daily)
 
-    def _last_read(self, total: MetricPart) -> datetime:
+    def _read_until(self, part: MetricPart) -> datetime:
+        """The first instant at which no event can count for the part. A window may run past the experiment's end."""
         dates = self.sources.plan.dates
-        horizon = total.horizon or dates.horizon()
+        horizon = part.horizon or dates.horizon()
         # Another hour allows for a change of daylight saving inside a daily source's window.
-        slack = total.window[1] + timedelta(hours=1) if total.window else timedelta(0)
+        slack = part.window[1] + timedelta(hours=1) if part.window else timedelta(0)
         return min(horizon, dates.cutoff(horizon) + slack)
 
     def _first_entry(self) -> datetime:
-        return self.sources.plan.dates.start or self.census.first_seen
+        return self.sources.plan.dates.start or self.headcount.first_seen
 
-    def _since(self, daily: bool) -> datetime:
-        e = self.sources.plan.experiment
-        end = self._first_entry() if e.pre_period_end == "start" else self.census.first_seen
-        return end - e.pre_period - timedelta(days=daily)
+    def _earliest_pre_period(self, daily: bool) -> datetime:
+        """An instant before which no unit's pre-period begins."""
+        experiment = self.sources.plan.experiment
+        end = self._first_entry() if experiment.pre_period_end == "start" else self.headcount.first_seen
+        margin = timedelta(days=1) if daily else timedelta(0)
+        return end - experiment.pre_period - margin
 
-    def _after(self, events: sa.FromClause, step: MetricPart, name: str, previous: str) -> Column:
-        """Where only dates are known, the first step's day counts, though not the first step's own rows."""
+    def _after_previous_step(self, events: sa.FromClause, step: MetricPart, name: str, previous: str) -> Column:
+        """The column `name`, kept only for events after the unit's first event in the column `previous`.
+
+        Where only dates are known, the day of that first event counts too, though not the previous step's own rows.
+        """
         by_day = any(self.is_daily(each) for each in step.chain[-2:])
         when = self.sources.clock.day(events.c.instant) if by_day else events.c.instant
-        is_step = events.c[previous].is_not(None)
-        # Events of no unit may be most of a source, and must not all be sent to one machine.
-        spread = [sa.case((events.c.unit.is_(None), events.c.instant))] * self.sources.warehouse.dialect.distributed
-        first = sa.func.min(sa.case((is_step, when))).over(partition_by=[events.c.unit, events.c.period, *spread])
-        later = when + sa.case((is_step, 0), else_=1) > first if by_day else when > first
-        return sa.case((later, events.c[name])).label(name)
+        is_previous = events.c[previous].is_not(None)
+        partition: list[Column] = [events.c.unit, events.c.period]
+        if self.sources.warehouse.dialect.distributed:
+            # Events of no unit may be most of a source, and must not all be sent to one machine.
+            partition.append(sa.case((events.c.unit.is_(None), events.c.instant)))
+        first = sa.func.min(sa.case((is_previous, when))).over(partition_by=partition)
+        is_later = when + sa.case((is_previous, 0), else_=1) > first if by_day else when > first
+        return sa.case((is_later, events.c[name])).label(name)

@@ -1,0 +1,73 @@
+"""Cluster-robust errors for a randomised test whose clusters hold units of several arms."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from liftwise.errors import Unestimable
+from liftwise.stats.contrast import Contrast, Floats, Ints
+from liftwise.stats.cuped import Adjusted
+from liftwise.stats.moments import Moments
+
+
+@dataclass(frozen=True)
+class ClusterSums:
+    """One metric's sums over groups of units. The units of a group share a cluster, a phase, an arm and all levels."""
+
+    cluster: Ints
+    phase: Ints
+    arm: Ints
+    levels: dict[str, Ints]
+    """For each segment, the index of the group's level."""
+    units: Floats
+    sums: Floats
+    """Groups × the columns of the metric's `Moments`, each summed about its centre."""
+
+    def of_level(self, segment: str, level: int) -> "ClusterSums":
+        """Only the groups in one level of a segment."""
+        kept = self.levels[segment] == level
+        return ClusterSums(self.cluster[kept], self.phase[kept], self.arm[kept], {}, self.units[kept], self.sums[kept])
+
+
+def clustered_contrast(moments: Moments, cells: Adjusted, groups: ClusterSums, variant: int) -> Contrast:
+    """The contrast of `cells` between arm 0 and `variant`, with its variance taken by cluster.
+
+    `moments` are those of single units by (phase, arm), and `cells` is their CUPED adjustment. Each cluster's residuals
+    are added up over both arms and all phases, so that what its arms have in common cancels.
+    """
+    unclustered, phase_weights = cells.contrast(0, variant), cells.phase_weights(0, variant)
+    used = np.isin(groups.arm, (0, variant)) & (phase_weights[groups.phase] > 0)
+    phase, arm, units = groups.phase[used], groups.arm[used], groups.units[used]
+    residuals = _residuals(moments[phase, arm], cells, units, groups.sums[used])
+    influence = residuals * phase_weights[phase] / moments.units[phase, arm]
+
+    cluster = np.unique(groups.cluster[used], return_inverse=True)[1]
+    sizes = np.bincount(cluster, units)
+    if len(sizes) < 2:
+        raise Unestimable("All units are in one cluster, so there is no interval. Add clusters, or remove 'cluster'.")
+    by_arm = np.array([np.bincount(cluster, np.where(arm == each, influence, 0)) for each in (0, variant)])
+    # A large cluster pulls the mean towards itself, which makes its residual too small.
+    by_arm = by_arm / np.sqrt(1 - sizes / sizes.sum())
+    effective_clusters = sizes.sum() ** 2 / (sizes @ sizes)
+    clustered = Contrast.between(np.zeros(2), by_arm @ by_arm.T, max(effective_clusters - 1, 1.0))
+    return replace(
+        unclustered,
+        variance=clustered.variance,
+        df=clustered.df,
+        baseline_variance=max(clustered.baseline_variance, unclustered.baseline_variance),
+        covariance=clustered.covariance,
+        null_variance=unclustered.null_variance * clustered.variance / (unclustered.variance or 1),
+    )
+
+
+def _residuals(own_cell: Moments, cells: Adjusted, units: Floats, sums: Floats) -> Floats:
+    """Each group's summed residual after CUPED. `own_cell` has, for each group, the moments of its phase and arm."""
+    centred_means = own_cell.sums[:, 1:] / own_cell.units[:, None]
+    with np.errstate(invalid="ignore"):  # A covariate that is infinite has no slope, and is not used below.
+        deviations = sums - units[:, None] * centred_means
+    residuals = deviations[:, 0]
+    if own_cell.is_ratio:
+        numerator, denominator = (centred_means + own_cell.centre)[:, :2].T
+        residuals = (residuals - numerator / denominator * deviations[:, 1]) / denominator
+    covariates = own_cell.first_covariate + np.array(cells.covariates, dtype=int)
+    return np.asarray(residuals - deviations[:, covariates] @ cells.slopes)

@@ -1,0 +1,106 @@
+"""The SQL of a metric part: what each row gives to it, how rows are aggregated, and how the result is capped."""
+
+from math import isfinite
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+from liftwise.definitions.aggregations import Aggregation, RowInput
+from liftwise.definitions.columns import Content, UnitColumn
+from liftwise.definitions.plan import Plan
+from liftwise.errors import DataError
+from liftwise.warehouse.engines.dialects import Column, Dialect
+from liftwise.warehouse.names import alias
+from liftwise.warehouse.units.sources import Relation
+
+_SQL_PREFIXES = {Content.METRIC: "y", Content.PRE_PERIOD: "h", Content.PRE_PERIOD_EVENTS: "n", Content.ATTRIBUTE: "x"}
+
+
+class _Template(FunctionElement[Any]):
+    """SQL text in which each `{name}` stands for an expression."""
+
+    inherit_cache = False
+
+    def __init__(self, text: str, **expressions: Column) -> None:
+        super().__init__(*expressions.values())
+        self.template, self.placeholders = text, list(expressions)
+
+
+@compiles(_Template)
+def _compile_template(element: _Template, compiler: SQLCompiler, **options: Any) -> str:
+    filled = {}
+    for name, expression in zip(element.placeholders, element.clauses, strict=True):
+        sql = compiler.process(expression, **options)
+        filled[name] = sql if isinstance(expression, sa.ColumnClause) else f"({sql})"
+    return element.template.format(**filled)
+
+
+def row_value(relation: Relation, aggregation: Aggregation, expr: str | None, where: str | None) -> Column:
+    """What one row gives to the aggregation. It is null for a row that does not count."""
+    matches = relation.matching(where)
+    if not expr:
+        return sa.case((matches, 1)) if where else sa.literal(1)
+    value = relation.value(expr)
+    if aggregation.reads is RowInput.OCCURRENCE:
+        return sa.case((sa.and_(matches, value.truth()), 1))
+    if aggregation.reads is RowInput.IDENTITY:
+        column = value.id()
+    elif value.is_time:
+        raise DataError(f"`{expr}` is a time, not a number. Use 'agg: any', or give a difference in days.")
+    else:
+        column = value.number()
+    return sa.case((matches, column)) if where else column
+
+
+def single_row_value(relation: Relation, aggregation: Aggregation, expr: str | None, where: str | None) -> Column:
+    """A unit's value in a table of units, where it has one row and an empty number means unknown."""
+    value, double = row_value(relation, aggregation, expr, where), relation.warehouse.dialect.double
+    if aggregation.reads is RowInput.NUMBER:
+        if where and aggregation.when_empty is not None:
+            return sa.case((relation.matching(where), value), else_=double(aggregation.when_empty))
+        return value
+    cases: list[tuple[Column, Any]] = [(value.is_not(None), 1)]
+    if expr and aggregation.reads is RowInput.OCCURRENCE:
+        # An empty date or word says that it never happened; an empty number or yes-or-no is unknown.
+        given = relation.value(expr)
+        if given.kind in ("boolean", "integer", "number"):
+            cases.append((relation.matching(where) & given.number().is_(None), sa.null()))
+    return double(sa.case(*cases, else_=aggregation.when_empty))
+
+
+def partial_result(aggregation: Aggregation, value: Column) -> Column:
+    """The SQL aggregate over what the rows give, such as `sum(value)`."""
+    return _Template(aggregation.sql, value=value)
+
+
+def needs_row_count(aggregation: Aggregation) -> bool:
+    """Whether `final_value` has to be told how many rows are behind a partial result."""
+    return "{rows}" in aggregation.finish
+
+
+def final_value(dialect: Dialect, aggregation: Aggregation, result: Column, rows: Column | None) -> Column:
+    """A unit's value as a double, from its partial result and its number of rows. Both are null if it has no rows."""
+    value: Column = _Template(aggregation.finish, result=result, rows=sa.null() if rows is None else rows)
+    if aggregation.when_empty is not None:
+        value = sa.func.coalesce(value, aggregation.when_empty)
+    return dialect.double(value)
+
+
+def winsorised(dialect: Dialect, value: Column, cap: float | None) -> Column:
+    """The value, lowered to `cap` where it is above it.
+
+    Zero stays zero even under a negative cap: caps are quantiles of the other values, and zero means no activity.
+    """
+    if cap is None or not isfinite(cap):
+        return value
+    limit = dialect.double(cap)
+    return sa.case(((value > limit) & (value != 0), limit), else_=value)
+
+
+def sql_name(plan: Plan, column: UnitColumn) -> str:
+    """The name that a column of the unit table has in SQL and in `liftwise compile`, such as `y0_revenue`."""
+    index = plan.attributes.index(column.of) if isinstance(column.of, str) else plan.parts.index(column.of)
+    return alias(_SQL_PREFIXES[column.content], index, column.origin)
