@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from liftwise.definitions.plan import Outcome, Plan
+from liftwise.designs import ESTIMATORS
 from liftwise.errors import Unestimable
 from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Evidence, Fit
@@ -16,14 +17,20 @@ from liftwise.stats.moments import Moments
 
 @dataclass(frozen=True)
 class Candidate:
+    """An estimate that awaits its interval. It has no `contrast` if it cannot get one."""
+
     outcome: Outcome
     effect: Effect
-    """So far: what it is, the units, the means and the estimate."""
+    """It has the names, the units, the means and the estimate, but no interval yet."""
     contrast: Contrast | None = None
     instrumented: Instrumented | None = None
 
 
 def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Iterator[Candidate]:
+    """Yields each metric's estimates by the headline method and by those shown beside it.
+
+    A method's estimates come from the fitted models where there are any, and otherwise from the moments.
+    """
     fits = evidence.models.fits if evidence.models else ()
     for outcome in plan.outcomes:
         headline = "difference" if outcome.is_quantile else plan.method
@@ -35,8 +42,10 @@ def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Ite
                 )
             continue
         own = [fit for fit in fits if fit.metric == outcome.name]
-        plainer = ["ipw", "difference"] if headline == "aipw" else ["difference"]
-        for method in dict.fromkeys([headline, *plainer, *["iv"] * any(fit.method == "iv" for fit in own)]):
+        methods = [headline, *ESTIMATORS[headline].shown_beside]
+        if any(fit.method == "iv" for fit in own):  # The effect on compliers.
+            methods.append("iv")
+        for method in dict.fromkeys(methods):
             if fitted := [fit for fit in own if fit.method == method]:
                 found: Iterator[Candidate] = (_from_fit(outcome, fit) for fit in fitted)
             else:
@@ -48,6 +57,7 @@ def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Ite
 def _from_moments(
     plan: Plan, outcome: Outcome, method: str, evidence: Evidence, comparison: Comparison
 ) -> Iterator[Candidate]:
+    """Each variant's estimate by CUPED or by a plain difference, for all units and for each level of each segment."""
     measured = evidence.metrics[outcome.name]
     covariates = range(len(measured.covariates) if method == "cuped" else 0)
     views: list[tuple[str | None, Sequence[str | None], Moments]] = [(None, [None], measured.overall[None])]
@@ -67,12 +77,13 @@ def _from_moments(
 
 
 def _from_cells(outcome: Outcome, effect: Effect, cells: Cells, code: int) -> Candidate:
+    """One variant against the control. If no interval is possible, it has the means and the reason."""
     try:
         return _with_contrast(outcome, effect, cells.contrast(0, code))
     except Unestimable as error:
         control, variant = cells.means(0, code)
         estimate = None if control is None or variant is None else variant - control
-        waiting = any(total.window for total in outcome.parts) and not cells.units.any() and not effect.segment
+        waiting = any(part.window for part in outcome.parts) and not cells.units.any() and not effect.segment
         reason = "No unit's window has closed yet." if waiting else str(error)
         lift = estimate / abs(control) if control and estimate is not None else None
         means = replace(effect, control_mean=control, variant_mean=variant, estimate=estimate, lift=lift)
@@ -80,6 +91,7 @@ def _from_cells(outcome: Outcome, effect: Effect, cells: Cells, code: int) -> Ca
 
 
 def _from_fit(outcome: Outcome, fit: Fit) -> Candidate:
+    """A model's estimate as a candidate."""
     units = fit.control_units, fit.variant_units
     effect = Effect(fit.metric, fit.variant, fit.method, False, fit.segment, fit.level, *units, reason=fit.reason)
     if fit.contrast is None:
@@ -88,6 +100,7 @@ def _from_fit(outcome: Outcome, fit: Fit) -> Candidate:
 
 
 def _with_contrast(outcome: Outcome, effect: Effect, contrast: Contrast) -> Candidate:
+    """Fills in the effect's means and estimate from a contrast."""
     baseline = contrast.baseline
     means = replace(
         effect, control_mean=baseline, variant_mean=None if baseline is None else baseline + contrast.effect
