@@ -10,9 +10,10 @@ from liftwise.conclude.candidates import candidates_of
 from liftwise.conclude.effects import judge
 from liftwise.conclude.peeking import Looks
 from liftwise.definitions.catalog import define
-from liftwise.definitions.resolve import make_plan
 from liftwise.modelling.comparison import Comparison
-from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence, UnitCounts
+from liftwise.resolve import make_plan
+from liftwise.results.enrolment import Enrolment, UnitCounts
+from liftwise.results.evidence import Evidence, MetricEvidence
 
 START, DAYS = date(2026, 3, 2), 28
 FALSE_ALARM = 0.001

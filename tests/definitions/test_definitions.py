@@ -11,7 +11,7 @@ import pytest
 
 from liftwise import DefinitionError, Project
 from liftwise.definitions.catalog import define
-from liftwise.definitions.resolve import make_plan
+from liftwise.resolve import make_plan
 
 SHARED = """
 sources:

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from statsmodels.stats.multitest import multipletests
 
 from liftwise import DataError, analyze
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.stats.inference import Look, adjust_p_values
 from tests.warehouses import check, effect
 
@@ -98,7 +98,7 @@ def test_a_control_mean_of_zero_has_an_effect_but_no_lift():
 
 def test_extreme_and_null_effects_are_shown_not_blanked():
     huge, nothing = run(arms(a=[0, 2] * 800, b=[2, 4] * 800)), run(arms(a=[0.1, 0.2, 0.7] * 9, b=[0.7, 0.2, 0.1] * 9))
-    assert wording.p_value(effect(huge).p_value) == "< 0.0001"
+    assert figures.p_value(effect(huge).p_value) == "< 0.0001"
     assert "&lt; 0.0001" in huge.to_html()
     assert wording.estimate_text(effect(nothing).absolute, nothing.result.metrics["y"]).startswith("0 (")
 

@@ -10,7 +10,7 @@ import pytest
 
 from liftwise import analyze
 from liftwise.reports import charts
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.results.result import Estimate, MetricInfo
 
 HOSTILE = "<script>alert(1)</script> $x$ [red] 日本語 " + "long" * 30
@@ -66,7 +66,7 @@ def test_a_figure_keeps_its_sign_and_is_right_to_a_twentieth_of_its_precision():
     for _ in range(5000):
         value = random.normal() * 10 ** random.uniform(-14, 20)
         precision = abs(value) * 10 ** random.uniform(-8, 4)
-        shown = read(wording.figure(value, precision))
+        shown = read(figures.figure(value, precision))
         assert np.sign(shown) == np.sign(value) and abs(shown - value) <= 0.0501 * precision, (value, precision)
 
 
@@ -89,7 +89,7 @@ def test_a_wild_secondary_lift_does_not_squash_the_primary():
     ("lifts", "keys", "opening"),
     [
         ({"y": 0.05}, {}, "Ship b. It raises y from 10.00 to 10.50, a change of +5.0% (+3."),
-        ({"y": -0.05}, {}, "Do not ship. “b” lowers y from 10.00 to 9.50, a change of −5.0%"),
+        ({"y": -0.05}, {}, "Do not ship: y is down 5.0%. “b” lowers y from 10.00 to 9.50, a change of −5.0%"),
         ({"y": 0.001}, {}, "Inconclusive. “b” has no clear effect on y: a change of +0.1%"),
         ({"y": 3}, {}, "Ship b. It raises y from 10.00 to 40.00, a change of +30.00 ("),
     ],
@@ -108,8 +108,10 @@ def test_a_share_is_never_left_between_percent_and_points():
 
 def test_many_losing_arms_make_a_short_verdict_and_numbered_arms_get_their_column():
     readout = run(units(range(10), 10_000, y=-0.1))
-    assert readout.verdict.text.count("“arm = ") == 2 and readout.verdict.text.endswith("The scorecard has the rest.")
-    assert wording.headline(readout.result).endswith("the best of 9") and "arm = 9" in repr(readout)
+    assert readout.verdict.text.count("” lowers y") == 3 and readout.verdict.text.endswith(
+        "The scorecard has the rest."
+    )
+    assert wording.headline(readout.result).endswith("one of 9 variants") and "arm = 9" in repr(readout)
 
 
 def test_a_guardrail_that_is_not_cleared_never_looks_safe():

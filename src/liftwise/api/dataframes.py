@@ -12,8 +12,8 @@ import pyarrow as pa
 from liftwise.api.readout import Readout
 from liftwise.definitions.catalog import define, words_in
 from liftwise.definitions.dates import When
-from liftwise.definitions.resolve import make_plan
 from liftwise.errors import DataError, DefinitionError
+from liftwise.resolve import make_plan
 from liftwise.warehouse.engines.connection import connect
 from liftwise.warehouse.frames import as_arrow
 from liftwise.warehouse.names import distinct_names, find_column

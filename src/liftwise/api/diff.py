@@ -7,7 +7,7 @@ from math import isclose
 
 from liftwise.definitions.plan import Plan
 from liftwise.measure.reuse import FROM_MOMENTS, JUDGING, WORDING, changed_keys
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.results.evidence import Evidence, Timeline
 from liftwise.results.history import Move, Run, RunDiff, changes_between
 from liftwise.results.result import Effect, Result
@@ -31,7 +31,7 @@ class StoredRun:
     def data(self) -> dict[str, object]:
         """A summary of the data that the run read, to be compared key by key with another run's."""
         return {
-            "as_of": wording.instant(self.result.as_of),
+            "as_of": figures.instant(self.result.as_of),
             "units": self.result.units,
             "left_out": {reason: sum(arms.values()) for reason, arms in self.result.left_out.items()},
             "rows": {name: feed.rows for name, feed in self.evidence.feeds.items()},
@@ -77,7 +77,7 @@ def difference(before: StoredRun, after: StoredRun) -> RunDiff:
 
 def _more_or_fewer(number: float, noun: str) -> str:
     """Words a difference in a count: -3 and "row" give "3 fewer rows"."""
-    return wording.count(abs(number), f"{'more' if number > 0 else 'fewer'} {noun}")
+    return figures.count(abs(number), f"{'more' if number > 0 else 'fewer'} {noun}")
 
 
 def _late_units(before: StoredRun, after: StoredRun) -> Iterator[str]:
@@ -93,7 +93,7 @@ def _late_units(before: StoredRun, after: StoredRun) -> Iterator[str]:
         return float(enrolment.entered.units[:days].sum())
 
     if extra := entered(after) - entered(before):
-        when = "in the same dates" if same_dates else f"up to {wording.day(through)}"
+        when = "in the same dates" if same_dates else f"up to {figures.day(through)}"
         yield f"{_more_or_fewer(extra, 'unit')} entered {when}."
 
 
@@ -117,8 +117,8 @@ def _restated_totals(before: StoredRun, after: StoredRun) -> Iterator[str]:
             _total_through(each.timeline, through) for each in measured if each and each.timeline and each.cap is None
         ]
         if len(totals) == 2 and not isclose(*totals, rel_tol=1e-9, abs_tol=1e-9):
-            old, new = (wording.figure(total, abs(totals[1] - totals[0])) for total in totals)
-            yield f"The total of {outcome.parts[0].name} up to {wording.day(through)} was {old} and is now {new}."
+            old, new = (figures.figure(total, abs(totals[1] - totals[0])) for total in totals)
+            yield f"The total of {outcome.parts[0].name} up to {figures.day(through)} was {old} and is now {new}."
 
 
 def _total_through(timeline: Timeline, through: date) -> float:
@@ -151,9 +151,9 @@ def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late
     if old.experiment != new.experiment:
         yield "These are two different experiments."
     if keys := [key for key, kind in kinds.items() if kind not in WORDING | _INTERVAL_KEYS]:
-        yield f"What is measured or compared changed: {wording.listing(keys)}."
+        yield f"What is measured or compared changed: {figures.listing(keys)}."
     if keys := [key for key, kind in kinds.items() if kind in _INTERVAL_KEYS]:
-        yield f"How estimates are judged changed, which moves only intervals and verdicts: {wording.listing(keys)}."
+        yield f"How estimates are judged changed, which moves only intervals and verdicts: {figures.listing(keys)}."
     if old.as_of != new.as_of and _read_limits(before) != _read_limits(after):
         yield f"The second run reads {'more' if new.as_of > old.as_of else 'less'} time: see as_of."
     if is_late:
@@ -163,7 +163,7 @@ def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late
     ]
     for final, test in ((True, "its fixed test, whose interval is narrower"), (False, "the wider confidence sequence")):
         if names := [name for name, is_final in switched_tests if is_final == final]:
-            yield f"The second run uses {test}, for {wording.listing(names)}."
+            yield f"The second run uses {test}, for {figures.listing(names)}."
     if old.version != new.version:
         yield f"liftwise went from {old.version} to {new.version}."
 

@@ -1,7 +1,7 @@
 """Decides whether a run is official: whether it uses the project's own definition, unchanged, on time that has come."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -9,20 +9,10 @@ from typing import Any
 from liftwise.definitions.catalog import SUFFIXES, Catalog, Definition, name_of
 from liftwise.definitions.dates import When
 from liftwise.definitions.plan import Plan
-from liftwise.definitions.resolve import make_plan
+from liftwise.resolve import make_plan
 
 
-@dataclass(frozen=True)
-class RunPlan(Plan):
-    """A plan that also says how its run stands in the record."""
-
-    exploratory: str | None = None
-    """Why its run is not official, such as "alpha was overridden"."""
-    from_data_file: bool = False
-    """Whether a data file was run directly, with no YAML."""
-
-
-def plan_run(catalog: Catalog, name: str | Path, as_of: When, overrides: Mapping[str, Any]) -> RunPlan:
+def plan_run(catalog: Catalog, name: str | Path, as_of: When, overrides: Mapping[str, Any]) -> Plan:
     """Resolves an experiment of a project into a plan that reads up to the present at most."""
     plan = until_now(make_plan(catalog.define(name, overrides), as_of))
     path = catalog.path_of(name)
@@ -43,21 +33,17 @@ def why_not_own_definition(catalog: Catalog, path: Path, overrides: Mapping[str,
     return None
 
 
-def until_now(plan: Plan) -> RunPlan:
+def until_now(plan: Plan) -> Plan:
     """Returns the plan as it is, unless its `as_of` is in the future: then it stops now, and is exploratory.
 
     Otherwise a test would count as complete, and get its fixed test, on data that cannot exist yet.
     """
     if plan.dates.as_of <= datetime.now(UTC):
-        return plan if isinstance(plan, RunPlan) else _as_run_plan(plan, None)
+        return plan
     reason = f"its as_of, {plan.dates.as_of:%Y-%m-%d %H:%M} UTC, had not come, so it read only up to when it was run"
     # A metric that cannot join the assignment must have been a shared one, or the plan would not exist.
     definition = Definition(plan.name, plan.experiment, plan.name, {}, tuple(plan.experiment.metrics))
-    return _as_run_plan(make_plan(definition), reason)
-
-
-def _as_run_plan(plan: Plan, exploratory: str | None) -> RunPlan:
-    return RunPlan(**{field.name: getattr(plan, field.name) for field in fields(Plan)}, exploratory=exploratory)
+    return replace(make_plan(definition), exploratory=reason)
 
 
 def _is_yaml(path: Path) -> bool:

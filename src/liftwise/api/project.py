@@ -258,8 +258,7 @@ class Project:
 
         session = self.session()
         definition = session.catalog.define(name, overrides)
-        with session.connect() as warehouse:
-            return size(History(definition, as_of, warehouse), power)
+        return session.read(lambda warehouse: size(History(definition, as_of, warehouse), power))
 
     def aa(self, name: str | Path, /, as_of: When = None, runs: int = 1000, **overrides: Any) -> "Replay":
         """Measures the false-positive rate of the experiment's own analysis, on random splits of history.
@@ -271,8 +270,7 @@ class Project:
 
         session = self.session()
         definition = session.catalog.define(name, overrides)
-        with session.connect() as warehouse:
-            return replay(History(definition, as_of, warehouse), runs)
+        return session.read(lambda warehouse: replay(History(definition, as_of, warehouse), runs))
 
     def drivers(self, source: str, /, outcome: str, html: str | Path | None = None, **options: Any) -> "pd.DataFrame":
         """Finds which columns drive `outcome`, as `liftwise.drivers` does, in a source of the project or a file.
@@ -298,8 +296,7 @@ def _read_units(session: Session, plan: Plan) -> "pd.DataFrame":
     with IMPORT_LOCK:
         from liftwise.measure.inspection import unit_frame
 
-    with session.connect() as warehouse:
-        return unit_frame(plan, warehouse)
+    return session.read(lambda warehouse: unit_frame(plan, warehouse))
 
 
 def _keep_site_current(session: Session, readout: "Readout") -> None:

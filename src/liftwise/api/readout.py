@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
-import pyarrow as pa
 
 from liftwise.api.official import until_now
 from liftwise.api.session import Connect
@@ -21,10 +20,14 @@ from liftwise.measure.models import Models
 from liftwise.measure.whatif.accuracy import accuracy, aligned
 from liftwise.measure.whatif.questions import answer_what_if
 from liftwise.modelling.fitter import Fitter
-from liftwise.reports.pages import readout_page, write_whole
+from liftwise.reports.files import write_page
+from liftwise.reports.pages import readout_page
+from liftwise.results.checks import CheckResult
 from liftwise.results.evidence import Evidence
 from liftwise.results.history import Run
-from liftwise.results.result import CheckResult, Effect, Result, Verdict, WhatIfEffect
+from liftwise.results.result import Effect, Result, Verdict, WhatIfEffect
+from liftwise.warehouse.engines.connection import Warehouse, with_restarts
+from liftwise.warehouse.frames import as_pandas
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,10 +57,12 @@ class Readout:
         Example: `Readout.of(project.plan("checkout"), project.connect)`
         """
         plan = until_now(plan)
-        with connect() as warehouse:
+
+        def read(warehouse: Warehouse) -> tuple[Evidence, Models]:
             evidence, models = measure(plan, warehouse)
-            if models.fitter:
-                evidence = answer_what_if(evidence, models.fitter)
+            return answer_what_if(evidence, models.fitter) if models.fitter else evidence, models
+
+        evidence, models = with_restarts(connect, read)
         result = replace(conclude(plan, evidence, new_run_id()), exploratory=plan.exploratory)
         return cls(result, plan, evidence, connect, templates, models)
 
@@ -110,8 +115,7 @@ class Readout:
         """The units' rows and the models fitted to them. If the analysis read no rows, they are read now."""
         if self.models.fitter:
             return self.models.fitter
-        with self.connect() as warehouse:
-            return read_fitter(self.plan, warehouse, self.evidence)
+        return with_restarts(self.connect, lambda warehouse: read_fitter(self.plan, warehouse, self.evidence))
 
     @property
     def weights(self) -> "pd.Series[float]":
@@ -166,7 +170,7 @@ class Readout:
                 raise DefinitionError(f"There is no model for '{given}'. {suggest(given, dict.fromkeys(known))}")
         if key not in self.models.effects:
             raise DataError(next(str(each.reason) for each in responses if (each.metric, each.variant) == key))
-        frame = units if isinstance(units, pd.DataFrame) else pa.table(units).to_pandas()
+        frame = as_pandas(units)
         model = self.models.effects[key]
         return pd.Series(model.predict(self.models.features.read(frame, model.features)), frame.index, name="effect")
 
@@ -178,7 +182,7 @@ class Readout:
         """Returns the page. With a path, as in `readout.to_html("checkout.html")`, it is also written there."""
         page = readout_page(self.result, self.templates, self.newer)
         if path is not None:
-            write_whole(Path(path), page)
+            write_page(Path(path), page)
         return page
 
     def __repr__(self) -> str:

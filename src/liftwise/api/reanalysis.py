@@ -11,12 +11,12 @@ from liftwise.conclude.result import conclude, new_run_id
 from liftwise.definitions.catalog import define
 from liftwise.definitions.documents import Document
 from liftwise.definitions.plan import Plan
-from liftwise.definitions.resolve import make_plan
 from liftwise.errors import DataError, DefinitionError, NeedsQuery
 from liftwise.measure.reuse import Reuse, left_out
+from liftwise.resolve import make_plan
+from liftwise.results.figures import listing
 from liftwise.results.history import Reanalysis, Run, changes_between
 from liftwise.results.result import Result
-from liftwise.results.wording import listing
 from liftwise.store.runs import Runs
 
 
@@ -52,7 +52,8 @@ def _stored_plan(run: Run, result: Result, overrides: Mapping[str, Any], shared:
     names = dict.fromkeys([*definition.shared_metrics, *document.get("metrics", ())])
     as_of = min(run.as_of, run.created_at)  # A run in the first format may be as of a time that had not come.
     plan = make_plan(replace(definition, shared_metrics=tuple(names)), as_of)
-    return replace(plan, end_moved=run.end.changed_to(plan.dates.end).moved)
+    end = run.end.changed_to(plan.dates.end)
+    return replace(plan, end_moved=end.moved, end_added=end.added)
 
 
 def reanalyze(session: Session, parent: StoredRun, overrides: Mapping[str, Any], *, fresh: bool) -> Readout:

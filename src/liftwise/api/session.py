@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from liftwise.api.imports import IMPORT_LOCK
-from liftwise.api.official import RunPlan, plan_run, until_now, why_not_own_definition
+from liftwise.api.official import plan_run, until_now, why_not_own_definition
 from liftwise.definitions.catalog import Catalog, name_of
 from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.documents import expand_environment
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from liftwise.store.runs import Runs
     from liftwise.warehouse.engines.connection import Warehouse
 
+T = TypeVar("T")
 Connect = Callable[[], AbstractContextManager["Warehouse"]]
 """A function that opens the warehouse for the length of a `with` block."""
 
@@ -98,11 +99,18 @@ class Session:
         url = expand_environment(settings.warehouse) if settings.warehouse else None
         return connect(url, self.root, timeout=settings.timeout)
 
-    def resolve(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> RunPlan:
+    def read(self, work: "Callable[[Warehouse], T]") -> T:
+        """Does one piece of work in the warehouse, from the beginning again if its snapshot of the data is lost."""
+        with IMPORT_LOCK:
+            from liftwise.warehouse.engines.connection import with_restarts
+
+        return with_restarts(self.connect, work)
+
+    def resolve(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> Plan:
         """Resolves an experiment's YAML and `overrides` into a plan, without reading or storing anything."""
         return plan_run(self.catalog, name, as_of, overrides)
 
-    def plan(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> RunPlan:
+    def plan(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> Plan:
         """Resolves a plan in order to run it. Wrong YAML in an official run is stored as a failed attempt."""
         try:
             plan = self.resolve(name, as_of, **overrides)
@@ -132,18 +140,17 @@ class Session:
 
         If an official run fails, the attempt is stored and the site says so, before the error is raised.
         """
-        if not isinstance(plan, RunPlan):
-            plan = replace(until_now(plan), exploratory="its plan was not made from the project's own definition")
+        plan = until_now(plan)
         try:
             end = self.runs.planned_end(plan.name, plan.dates.start, plan.dates.end)
         except (DataError, DefinitionError) as error:
             problem = f"This run is not stored, and its 'end' was not compared with earlier runs'. {error}"
         else:
-            readout = self._attempt(replace(plan, end_moved=end.moved))
+            readout = self._attempt(replace(plan, end_moved=end.moved, end_added=end.added))
             return self._store(readout, end, from_data_file=plan.from_data_file)
         return replace(self.analyse(plan), store_error=problem)
 
-    def _attempt(self, plan: RunPlan) -> "Readout":
+    def _attempt(self, plan: Plan) -> "Readout":
         """Analyses a plan, and records the failure of an official one."""
         try:
             return self.analyse(plan)

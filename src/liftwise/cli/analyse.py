@@ -56,7 +56,7 @@ def validate(
 @command
 def ls(as_of: AsOf = None, as_json: AsJson = False, root: ProjectRoot = Path()) -> None:
     """List the experiments."""
-    from liftwise.definitions.resolve import make_plan
+    from liftwise.resolve import make_plan
 
     catalog, failures, rows = open_session(root).catalog, Failures(), []
     for name in catalog.experiments:

@@ -50,8 +50,8 @@ def report_drivers(
 ) -> None:
     """Runs a driver analysis, prints it, and writes its page to `out` or into the site. `note` heads its notes."""
     from liftwise.driver_analysis.sources import drivers_in
-    from liftwise.reports.files import check_page_path
-    from liftwise.reports.pages import drivers_page, write_whole
+    from liftwise.reports.files import check_page_path, write_page
+    from liftwise.reports.pages import drivers_page
     from liftwise.reports.terminal import drivers_view
 
     if out:
@@ -62,5 +62,5 @@ def report_drivers(
         found = replace(found, notes=(note, *found.notes))
     show(as_json_line(found) if as_json else drivers_view(found))
     if out:
-        write_whole(out, drivers_page(found, session.pages.templates))
+        write_page(out, drivers_page(found, session.pages.templates))
     say(f"Wrote {out or session.publish_drivers(source, found)}")

@@ -61,7 +61,7 @@ def schedule(
 
     Call it often, from cron, Airflow or CI.
     """
-    from liftwise.results.wording import instant
+    from liftwise.results.figures import instant
     from liftwise.schedule import take_turn
 
     session, failures = open_session(root), Failures()

@@ -98,7 +98,7 @@ def _anderson_rubin(effect: Effect, fit: Instrumented, alpha: float) -> Effect:
 
 def _with_standing(outcome: Outcome, effect: Effect, doubt: str | None) -> Effect:
     """Says whether the effect is a win or a loss, and where it stands against the metric's margin, if it has one."""
-    state = guardrail_state(outcome, effect) if effect.segment is None else None
+    state = _guardrail_state(outcome, effect) if effect.segment is None else None
     is_doubted_clearance = doubt is not None and state == "cleared"
     effect = replace(effect, guardrail="not_ruled_out" if is_doubted_clearance else state)
     if effect.ci_low is None or effect.ci_high is None:
@@ -112,7 +112,7 @@ def _with_standing(outcome: Outcome, effect: Effect, doubt: str | None) -> Effec
     return replace(effect, standing=standing)
 
 
-def guardrail_state(outcome: Outcome, effect: Effect) -> GuardrailState | None:
+def _guardrail_state(outcome: Outcome, effect: Effect) -> GuardrailState | None:
     """A guardrail is cleared or breached only where the whole interval is on one side of its margin."""
     if outcome.margin is None:
         return None

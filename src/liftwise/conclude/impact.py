@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from liftwise.definitions.aggregations import DEFAULT_FOR_UNITS
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.modelling.comparison import Comparison
-from liftwise.results.evidence import Enrolment
+from liftwise.results.enrolment import Enrolment
 from liftwise.results.result import Effect, Estimate, Impact, MetricInfo
 
 
@@ -33,5 +34,5 @@ def _adds_up(outcome: Outcome, metric: MetricInfo) -> bool:
     if len(outcome.parts) != 1:
         return False
     (part,) = outcome.parts
-    is_plain_column = part.agg == "mean" and not part.horizon
-    return part.agg in ("sum", "count", "count_distinct", "any") or (is_plain_column and metric.format != "number")
+    is_plain_column = part.aggregation is DEFAULT_FOR_UNITS and not part.from_events
+    return part.aggregation.adds_up or (is_plain_column and metric.format != "number")

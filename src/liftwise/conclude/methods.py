@@ -59,6 +59,8 @@ def _peeking(plan: Plan) -> str:
     alpha = plan.experiment.alpha
     if not can_be_read_early(plan) or plan.experiment.peeking == "none":
         return f"Intervals are {1 - alpha:.4g} confidence intervals for a single look."
+    if plan.end_added:
+        return "The end was set after results had been seen, so the confidence sequence of an open-ended test goes on."
     if plan.end_moved:
         return "The end was changed after results had been seen, so only the confidence sequence is used."
     if plan.experiment.end is None:

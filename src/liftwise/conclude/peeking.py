@@ -48,7 +48,7 @@ class Looks:
         """The step of the confidence sequence at which this many units count."""
         if self.plan.experiment.peeking == "none":
             return Look()
-        has_end = self.plan.dates.end is not None or self.plan.end_moved
+        has_end = (self.plan.dates.end is not None or self.plan.end_moved) and not self.plan.end_added
         return Look.interim(self.plan.experiment.alpha, units / self.projected_units, has_end=has_end)
 
     def units_in(self, metric: str) -> float:
@@ -75,7 +75,7 @@ class Looks:
             return float(daily.sum()) / self._share_of_time
         first = instant(self.evidence.enrolment.first_day, dates.zone)
         elapsed = (dates.cutoff(dates.horizon(self.plan.entry_lag)) - first) / day
-        planned = OPEN_ENDED / day if dates.end is None else (dates.end - first) / day
+        planned = OPEN_ENDED / day if dates.end is None or self.plan.end_added else (dates.end - first) / day
         so_far = float(daily.sum())
         if elapsed >= planned:
             return float(daily[: max(int(np.ceil(planned)), 1)].sum()) or so_far

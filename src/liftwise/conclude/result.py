@@ -21,7 +21,8 @@ from liftwise.definitions.plan import Outcome, Plan
 from liftwise.designs import ESTIMATORS
 from liftwise.designs.check import CheckedRun
 from liftwise.modelling.comparison import Comparison
-from liftwise.results.evidence import Enrolment, Evidence, MetricEvidence
+from liftwise.results.enrolment import Enrolment
+from liftwise.results.evidence import Evidence, MetricEvidence
 from liftwise.results.result import Effect, MetricInfo, Result, Verdict
 from liftwise.stats.contrast import Floats
 from liftwise.stats.inference import Look
@@ -146,6 +147,9 @@ def _variance_removed(effects: list[Effect]) -> float | None:
 
 
 def _is_yes_or_no(outcome: Outcome, measured: MetricEvidence | None) -> bool:
-    if all(part.agg == "any" for part in outcome.parts):
+    """Whether the metric is a share of units. In the first store format, only the moments of a column say so."""
+    if all(part.aggregation.is_yes_or_no for part in outcome.parts):
         return True
-    return measured is not None and outcome.parts[0].horizon is None and measured.overall.is_yes_or_no
+    if measured is None or outcome.parts[0].from_events:
+        return False
+    return measured.is_yes_or_no or measured.overall.has_only_zeros_and_ones

@@ -5,9 +5,9 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal
 
+from liftwise.definitions.arms import is_randomized
 from liftwise.definitions.columns import ColumnTable
 from liftwise.definitions.dates import Dates, instant
-from liftwise.definitions.design import is_randomized
 from liftwise.definitions.models import Experiment, Method, Metric, Source
 from liftwise.definitions.parts import MetricPart
 
@@ -47,6 +47,12 @@ class Plan:
     """The method whose estimates are the headline."""
     end_moved: bool = False
     """Whether an earlier look had another `end`, which leaves only the confidence sequence."""
+    end_added: bool = False
+    """Whether those looks had no `end` at all, so that their open-ended confidence sequence goes on."""
+    exploratory: str | None = None
+    """Why its run is not official, such as "alpha was overridden"."""
+    from_data_file: bool = False
+    """Whether a data file was run directly, with no YAML."""
 
     @property
     def assignment(self) -> Source:

@@ -22,7 +22,8 @@ from liftwise.results.checks import CheckResult, CheckStatus, Consequence
 
 if TYPE_CHECKING:
     from liftwise.modelling.comparison import Comparison
-    from liftwise.results.evidence import Enrolment, Evidence
+    from liftwise.results.enrolment import Enrolment
+    from liftwise.results.evidence import Evidence
     from liftwise.stats.contrast import Contrast
 
 NEGLIGIBLE = 0.2

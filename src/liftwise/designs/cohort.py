@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from liftwise.definitions.design import is_randomized
+from liftwise.definitions.arms import is_randomized
 from liftwise.definitions.models import Experiment
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.designs.check import CheckedRun, Finding, check, failure, fine, warning

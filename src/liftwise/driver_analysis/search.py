@@ -14,9 +14,10 @@ from liftwise.driver_analysis.effects import with_effect
 from liftwise.driver_analysis.layout import DriverLayout, of_series, of_table
 from liftwise.driver_analysis.outcome_fits import FeatureTest, OutcomeFits, one_sided_p_value
 from liftwise.errors import DataError, DefinitionError
-from liftwise.reports.pages import drivers_page, write_whole
+from liftwise.reports.files import write_page
+from liftwise.reports.pages import drivers_page
 from liftwise.results.drivers import Driver, Drivers
-from liftwise.results.wording import listing
+from liftwise.results.figures import listing
 from liftwise.stats.regression import q_values_under_dependence
 
 NEAR_DUPLICATE = 0.15
@@ -72,7 +73,7 @@ def drivers(
 def as_table(found: Drivers, html: str | Path | None) -> pd.DataFrame:
     """Returns the drivers as a DataFrame, and writes their page if `html` gives a path."""
     if html is not None:
-        write_whole(Path(html), drivers_page(found))
+        write_page(Path(html), drivers_page(found))
     table = pd.DataFrame(map(asdict, found.drivers)).astype(dict.fromkeys(["effect", "ci_low", "ci_high"], float))
     table.attrs["notes"] = list(found.notes)
     return table

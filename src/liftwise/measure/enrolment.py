@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from liftwise.results.evidence import Enrolment, Segment, UnitCounts
+from liftwise.results.enrolment import Enrolment, Segment, UnitCounts
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import DAY, EPOCH, from_micros
 from liftwise.warehouse.queries.sums import BlockMoments

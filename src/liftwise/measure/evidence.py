@@ -13,7 +13,8 @@ from liftwise.measure.rows import read_rows
 from liftwise.measure.timelines import measure_timelines
 from liftwise.modelling.comparison import Comparison
 from liftwise.modelling.fitter import Fitter
-from liftwise.results.evidence import Enrolment, Evidence
+from liftwise.results.enrolment import Enrolment
+from liftwise.results.evidence import Evidence
 from liftwise.stats.cuped import Cells
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.queries.quantiles import read_quantiles

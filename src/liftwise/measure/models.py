@@ -10,7 +10,8 @@ from liftwise.measure.rows import read_population, read_rows
 from liftwise.modelling.comparison import Comparison
 from liftwise.modelling.features import Features
 from liftwise.modelling.fitter import Fitter
-from liftwise.results.evidence import CateEvidence, Enrolment, Fit, ModelEvidence
+from liftwise.results.enrolment import Enrolment
+from liftwise.results.evidence import CateEvidence, Fit, ModelEvidence
 from liftwise.stats import causal
 from liftwise.warehouse.units.table import UnitTable
 

@@ -7,7 +7,9 @@ import numpy as np
 from liftwise.definitions.plan import Outcome
 from liftwise.designs import design_of
 from liftwise.measure.enrolment import enrolment_of
-from liftwise.results.evidence import Enrolment, MetricEvidence, SourceActivity
+from liftwise.results.enrolment import Enrolment
+from liftwise.results.evidence import MetricEvidence
+from liftwise.results.sources import SourceActivity
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import from_micros
 from liftwise.warehouse.queries.blocks import (

@@ -9,7 +9,8 @@ import numpy as np
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.designs import design_of
 from liftwise.measure.moments import MainScan
-from liftwise.results.evidence import Enrolment, MetricEvidence, Timeline
+from liftwise.results.enrolment import Enrolment
+from liftwise.results.evidence import MetricEvidence, Timeline
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import EPOCH

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from liftwise.definitions.design import match_label, pools_by_arm
+from liftwise.definitions.arms import match_label, pools_by_arm
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.suggestions import suggest
 from liftwise.errors import DefinitionError
-from liftwise.results.evidence import Enrolment
+from liftwise.results.enrolment import Enrolment
 from liftwise.stats.contrast import Floats
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from liftwise.definitions.design import match_label
+from liftwise.definitions.arms import match_label
 from liftwise.definitions.names import find_feature
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import as_label

@@ -14,7 +14,7 @@ from liftwise.errors import DataError, Unestimable
 from liftwise.modelling.comparison import Comparison
 from liftwise.modelling.features import Features
 from liftwise.modelling.rows import Rows
-from liftwise.results.evidence import Enrolment
+from liftwise.results.enrolment import Enrolment
 from liftwise.stats import causal
 from liftwise.stats.contrast import Floats
 

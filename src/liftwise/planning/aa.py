@@ -7,13 +7,13 @@ from math import ceil
 
 import numpy as np
 
+from liftwise.definitions.arms import match_label, pools_by_arm
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import When
-from liftwise.definitions.design import match_label, pools_by_arm
 from liftwise.definitions.plan import Plan
-from liftwise.definitions.resolve import make_plan
 from liftwise.errors import DataError, DefinitionError, Unestimable
 from liftwise.measure.evidence import with_unit_table
+from liftwise.resolve import make_plan
 from liftwise.results.planning import NO_QUANTILES, ErrorRate, Replay
 from liftwise.stats.contrast import Floats
 from liftwise.stats.cuped import Cells, adjust_each

@@ -10,8 +10,8 @@ from math import ceil, floor, log10
 from statistics import median
 from typing import Any
 
-from liftwise.results import wording
-from liftwise.results.evidence import BALANCED
+from liftwise.results import figures, wording
+from liftwise.results.checks import BALANCED
 from liftwise.results.result import Estimate, MetricInfo
 
 _MOST_TICKS = 6
@@ -97,7 +97,7 @@ def _lift_label(value: float, step: float) -> str:
     if not value:
         return "0"
     # A precision of just over ten steps (here in percent) shows digits down to the step's own.
-    return wording.figure(100 * value, 1001 * step, signed=True) + "%"
+    return figures.figure(100 * value, 1001 * step, signed=True) + "%"
 
 
 def _change_labeller(metric: MetricInfo) -> TickLabeller:
@@ -107,12 +107,12 @@ def _change_labeller(metric: MetricInfo) -> TickLabeller:
 
 def _share_label(value: float, _: float) -> str:
     """Labels a tick as a percentage with no sign."""
-    return wording.setting(abs(value))
+    return figures.setting(abs(value))
 
 
 def _whole_label(value: float, _: float) -> str:
     """Labels a tick only if it is a whole number."""
-    return wording.figure(value, 10) if value == round(value) else ""
+    return figures.figure(value, 10) if value == round(value) else ""
 
 
 def lift_axis(

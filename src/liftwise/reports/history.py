@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 
 from liftwise.reports.tables import plain, plain_table
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.results.history import Deletion, ExperimentRecord, FailedAttempt, Run, RunDiff
 
 
@@ -14,7 +14,7 @@ def history_view(record: ExperimentRecord) -> RenderableType:
     rows = [
         [
             run.run,
-            wording.instant(run.as_of),
+            figures.instant(run.as_of),
             f"{run.units:,}",
             wording.VERDICTS[run.verdict],
             f"{run.heading} {run.figures}".strip(),
@@ -28,15 +28,15 @@ def history_view(record: ExperimentRecord) -> RenderableType:
 
 def failure_text(attempt: FailedAttempt) -> str:
     """Says that the latest attempt failed, and why."""
-    return f"The latest attempt, as of {wording.instant(attempt.as_of)}, failed: {attempt.error}"
+    return f"The latest attempt, as of {figures.instant(attempt.as_of)}, failed: {attempt.error}"
 
 
 def deletion_lines(deletion: Deletion) -> Iterator[str]:
     """Yields a line for everything that `forget` or `prune` would delete or change."""
     for run in deletion.runs:
-        yield f"Run {run.run} of {run.experiment}, as of {wording.instant(run.as_of)} ({run.kind})"
+        yield f"Run {run.run} of {run.experiment}, as of {figures.instant(run.as_of)} ({run.kind})"
     for attempt in deletion.attempts:
-        yield f"The failed attempt of {attempt.experiment}, as of {wording.instant(attempt.as_of)}"
+        yield f"The failed attempt of {attempt.experiment}, as of {figures.instant(attempt.as_of)}"
     for page in deletion.pages:
         yield f"The page {page}"
     for page in deletion.digests:
@@ -44,7 +44,7 @@ def deletion_lines(deletion: Deletion) -> Iterator[str]:
         yield f"{lost} in the digest {page}"
     for name, run_after in deletion.new_readouts.items():
         if run_after:
-            yield f"The current readout of {name}: the one as of {wording.instant(run_after.as_of)} takes its place"
+            yield f"The current readout of {name}: the one as of {figures.instant(run_after.as_of)} takes its place"
         else:
             yield f"The current readout of {name}: no other takes its place"
 

@@ -10,6 +10,7 @@ from functools import cache
 from io import StringIO
 from pathlib import Path
 from traceback import extract_tb
+from types import SimpleNamespace
 from typing import Any
 
 import jinja2
@@ -19,11 +20,11 @@ from ruamel.yaml import YAML
 
 from liftwise.errors import DefinitionError
 from liftwise.reports import charts
-from liftwise.reports.files import DOCTYPE, marked, write_page
+from liftwise.reports.files import DOCTYPE, marked
 from liftwise.reports.minify import minified
 from liftwise.reports.scorecard import ROLES, Row, Scorecard
 from liftwise.reports.view import ReadoutView
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.results.digest import GROUPS
 from liftwise.results.drivers import Drivers
 from liftwise.results.history import Run
@@ -52,7 +53,12 @@ def _environment(overrides: Path | None, override_files: tuple[Path, ...]) -> ji
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.globals |= {"charts": charts, "words": wording, "groups": GROUPS, "roles": ROLES}
+    pages.globals |= {
+        "charts": charts,
+        "words": SimpleNamespace(**vars(figures) | vars(wording)),
+        "groups": GROUPS,
+        "roles": ROLES,
+    }
     pages.globals |= {"Estimate": Estimate, "Row": Row, "Scorecard": Scorecard}
     pages.filters |= {"yaml": _as_yaml, "shell": shlex.quote, "where": _where, "date": date.fromisoformat, "arm": _arm}
     pages.filters["sql_download"] = _sql_download
@@ -118,11 +124,6 @@ def readout_page(result: Result, overrides: Path | None = None, newer: Run | Non
 def drivers_page(found: Drivers, overrides: Path | None = None) -> str:
     """Renders a driver analysis that stands alone, with no links into a site."""
     return render_page("drivers.html", overrides, found=found, links=None)
-
-
-def write_whole(path: Path, page: str) -> None:
-    """Writes a page in a single step. It refuses a name that is not HTML's, and a file that liftwise did not make."""
-    write_page(path, page)
 
 
 def _sql_download(statements: Iterable[tuple[str, str]]) -> str:

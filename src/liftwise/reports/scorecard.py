@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from liftwise.reports import charts
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.results.result import Effect, Estimate, MetricInfo, Result
 
 ROLES = {"primary": "Primary", "guardrail": "Guardrails", "secondary": "Secondary"}
@@ -65,7 +65,7 @@ class Row:
         """A note under the metric's name: a guardrail's margin, or that lower is better. Otherwise it is empty."""
         falls = self.metric.direction == "decrease"
         if self.limit is not None:
-            return f"may {'rise' if falls else 'fall'} by {wording.setting(abs(self.limit))} at most"
+            return f"may {'rise' if falls else 'fall'} by {figures.setting(abs(self.limit))} at most"
         return "lower is better" if falls else ""
 
     @property
@@ -74,7 +74,7 @@ class Row:
         effect, entered = self.effect, self.result.units
         counted = (effect.control_units or 0) + (effect.variant_units or 0)
         if effect.segment is not None:
-            return wording.count(counted, "unit")
+            return figures.count(counted, "unit")
         in_control, in_variant = entered.get(self.result.control or "", 0), entered.get(effect.variant, 0)
         has_two_arms = in_control and in_variant  # A dose has none, and is measured on all units.
         everyone = in_control + in_variant if has_two_arms else sum(entered.values())

@@ -10,7 +10,7 @@ from rich.text import Text
 from liftwise.reports.scorecard import ROLES, Row, Scorecard
 from liftwise.reports.tables import plain, plain_table
 from liftwise.reports.view import ReadoutView
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.results.drivers import Drivers
 from liftwise.results.planning import Replay, Sizing
 from liftwise.results.result import Result
@@ -70,7 +70,7 @@ def _check_lines(result: Result) -> Iterator[Text]:
             name = plain(f"{'✕' if check.status == 'fail' else '!'} {check.name}: ", _COLOURS[check.status])
             yield Text.assemble(name, plain(check.message), plain(f" Waived: {check.waived}" if check.waived else ""))
     if passed := sum(check.status == "pass" for check in result.checks):
-        yield plain(f"✓ {passed} of {wording.count(len(result.checks), 'check')} passed", "dim")
+        yield plain(f"✓ {passed} of {figures.count(len(result.checks), 'check')} passed", "dim")
 
 
 def _scorecard_table(card: Scorecard) -> RenderableType:
@@ -80,9 +80,9 @@ def _scorecard_table(card: Scorecard) -> RenderableType:
     def cells(row: Row) -> list[object]:
         reading, tone = row.reading
         change = wording.effect_shown(row.effect, row.metric)
-        figures = [*row.means[: len(card.mean_headings)], change.value, change.interval]
+        numbers = [*row.means[: len(card.mean_headings)], change.value, change.interval]
         name = f"  {row.variant}" if has_several_variants else row.metric.label
-        return [name, *figures, wording.p_value(row.p_value), plain(reading, _COLOURS.get(tone, ""))]
+        return [name, *numbers, figures.p_value(row.p_value), plain(reading, _COLOURS.get(tone, ""))]
 
     lines: list[Sequence[object]] = []
     for role, rows in card.by_role.items():
@@ -105,7 +105,7 @@ def _responder_lines(result: Result) -> Iterator[str]:
 
     for test in result.segment_tests:
         if test.differs and test.p_value is not None and result.metrics[test.metric].role == "primary":
-            yield f"{subject(test.metric, test.variant)} differs by {test.segment} ({wording.p_equals(test.p_value)})."
+            yield f"{subject(test.metric, test.variant)} differs by {test.segment} ({figures.p_equals(test.p_value)})."
     for each in result.responses:
         if each.differs:
             yield f"{subject(each.metric, each.variant)} varies between units. Whom to treat: {each.rule}."
@@ -122,7 +122,7 @@ def _what_if_lines(result: Result) -> Iterator[str]:
                 yield f"{opening} {each.name} against {each.against} for all: {metric.label} {gain}."
     for score in result.accuracy:
         if score.variant is None and score.measure == "mse":
-            weighted, logged = wording.figure(score.weighted), wording.figure(score.unweighted)
+            weighted, logged = figures.figure(score.weighted), figures.figure(score.unweighted)
             yield f"Had arms been randomised, {score.model} would have a squared error of {weighted}, not {logged}."
 
 
@@ -133,15 +133,15 @@ def drivers_view(found: Drivers) -> RenderableType:
             each.feature,
             plain(each.standing, "green" if each.selected else ""),
             f"{max(each.share, 0):.1%}",
-            wording.figure(each.chi),
-            wording.p_value(each.p_value),
+            figures.figure(each.chi),
+            figures.p_value(each.p_value),
             ": ".join(filter(None, [each.direction, each.change])),
         ]
         for each in found.drivers
     ]
     return Group(
         plain(f"What drives {found.outcome}", "bold underline"),
-        plain(f"{wording.count(found.rows, 'row')} · false discovery rate {wording.setting(found.alpha)}", "dim"),
+        plain(f"{figures.count(found.rows, 'row')} · false discovery rate {figures.setting(found.alpha)}", "dim"),
         "",
         plain_table(["candidate", "", "own share", "chi", "p", "direct effect"], rows, figures=(2, 3, 4)),
         *map(plain, found.notes),
@@ -158,7 +158,7 @@ def sizing_view(sizing: Sizing) -> RenderableType:
     """What `liftwise power` prints for one metric: the units needed, and a row for each length of test."""
     if sizing.planned is None:
         return plain(f"{sizing.metric}: cannot be sized.")
-    size, planned = wording.setting(sizing.mde), sizing.planned
+    size, planned = figures.setting(sizing.mde), sizing.planned
     text = (
         f"{sizing.metric}: {sizing.units:,} units at {_split_text(sizing.split)} give {sizing.power:.0%} power for a "
         f"lift of {size}"
@@ -170,7 +170,7 @@ def sizing_view(sizing: Sizing) -> RenderableType:
         [
             each.days or "",
             f"{each.units:,}",
-            wording.figure(each.mean),
+            figures.figure(each.mean),
             f"{each.variance_removed:.0%}",
             f"{each.detectable_lift:.1%}",
             f"{each.power:.0%}",
@@ -187,12 +187,12 @@ def replay_view(replay: Replay) -> RenderableType:
     heading = (
         f"{replay.experiment}: a primary metric won or lost in {replay.false_positive_rate:.1%} of "
         f"{replay.runs:,} random {_split_text(replay.split)} splits of {replay.units:,} units{days}. "
-        f"The true rate should be at most {wording.setting(replay.alpha)}; brackets allow for chance."
+        f"The true rate should be at most {figures.setting(replay.alpha)}; brackets allow for chance."
     )
     rows = [
         [
             each.metric,
-            wording.NOTHING
+            figures.NOTHING
             if each.low is None
             else f"{each.false_positive_rate:.1%} ({each.low:.1%} to {each.high:.1%})",
             f"{each.withheld:.0%}",

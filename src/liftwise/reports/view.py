@@ -8,7 +8,7 @@ from datetime import date
 from functools import cached_property
 from typing import Any
 
-from liftwise.results import wording
+from liftwise.designs import ESTIMATORS
 from liftwise.results.result import Effect, EffectOverTime, Estimate, Result, SegmentTest, WhatIfEffect
 
 _WHAT_IF_HEADLINE = "aipw"
@@ -103,12 +103,12 @@ class ReadoutView:
     @property
     def is_cuped(self) -> bool:
         """Whether adjusting only removes noise, rather than bias."""
-        return self.result.method == "cuped"
+        return ESTIMATORS[self.result.method].uses_cuped
 
     @cached_property
     def raw_effects(self) -> list[Effect]:
         """The plain differences in means, to be set beside the headlines. It is empty if nothing was adjusted."""
-        always_adjusts = self.result.method not in ("cuped", "difference")
+        always_adjusts = self.result.study is not None
         if not always_adjusts and not any(metric.variance_removed for metric in self.result.metrics.values()):
             return []
         return [effect for effect in self._other_effects("difference") if effect.estimate is not None]
@@ -127,11 +127,15 @@ class ReadoutView:
         """The reported effect of a variant on a metric."""
         return next(each for each in self.result.headlines if (each.metric, each.variant) == (metric, variant))
 
+    def method_label(self, effect: Effect) -> str:
+        """The name of an effect's method, such as "Doubly robust"."""
+        return ESTIMATORS[effect.method].label
+
     def by_method(self, headline: Effect) -> list[LabelledEstimate]:
         """The headline's comparison by each method that has an interval, with the headline's own last."""
         wanted = (headline.metric, headline.variant, None)
         return [
-            (wording.METHODS[effect.method], effect.absolute)
+            (self.method_label(effect), effect.absolute)
             for effect in reversed(self.result.effects)
             if (effect.metric, effect.variant, effect.segment) == wanted and effect.ci_low is not None
         ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from liftwise.results import wording
+from liftwise.results import figures
 
 GROUPS = {
     "broken": "Broken",
@@ -114,4 +114,4 @@ class Digest:
     @property
     def subject(self) -> str:
         """The subject of the mail, and the title of the page."""
-        return f"{self.title}, {wording.day(self.local_time)}: {self.summary}"
+        return f"{self.title}, {figures.day(self.local_time)}: {self.summary}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from liftwise.results.wording import figure, listing
+from liftwise.results.figures import figure, listing
 
 
 @dataclass(frozen=True)

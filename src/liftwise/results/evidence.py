@@ -1,77 +1,15 @@
 """What was measured. It holds no unit's data, and is enough to conclude again with other settings."""
 
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date
 
-from liftwise.results.checks import BALANCED as BALANCED
+from liftwise.results.enrolment import Enrolment
+from liftwise.results.sources import SourceActivity
 from liftwise.results.whatif import WhatIfEvidence
 from liftwise.stats.causal import Balance, Heterogeneity, Instrumented, Overlap, RevealingCovariate, Sensitivity
-from liftwise.stats.contrast import Contrast, Floats
+from liftwise.stats.contrast import Contrast
 from liftwise.stats.cuped import Cells
 from liftwise.stats.moments import Moments
-
-
-@dataclass(frozen=True)
-class UnitCounts:
-    """Two arrays of counts with the same shape."""
-
-    units: Floats
-    draws: Floats
-    """Independent assignments: units, or clusters where arms were assigned by cluster."""
-
-
-@dataclass(frozen=True)
-class Segment:
-    """The levels of one segment, and how many units each has."""
-
-    levels: tuple[str, ...]
-    counts: UnitCounts
-    """By (level, phase, arm)."""
-
-
-@dataclass(frozen=True)
-class Enrolment:
-    """Who entered, when and in which arm, and who was left out. A phase is the time between two ramps."""
-
-    arms: tuple[str, ...]
-    control: str
-    first_day: date
-    assigned: UnitCounts
-    """By (day of assignment, phase, arm); with a trigger, whether or not they reached it."""
-    entered: UnitCounts
-    """By (day of entry, phase, arm): the units that are analysed."""
-    left_out: dict[str, UnitCounts]
-    """By reason, then (phase, arm)."""
-    unknown_arms: dict[str, int]
-    """The number of units under each label that is no arm."""
-    without_id_or_time: int
-    in_several_arms: int
-    treated_earlier: int
-    """The units that had been exposed, or had adopted, before they entered."""
-    last_entry: datetime
-    clusters: int | None
-    mixed_clusters: int
-    """The clusters that hold units of several arms."""
-    assigned_by_cluster: bool
-    stops: dict[int, datetime]
-    """For each phase whose units a ramp moved to other arms: the time of that ramp, where their outcomes end."""
-    segments: dict[str, Segment]
-
-    @property
-    def clusters_span_arms(self) -> bool:
-        """Whether clusters hold units of several arms, which makes the arms' errors correlated."""
-        return self.clusters is not None and not self.assigned_by_cluster
-
-
-@dataclass(frozen=True)
-class SourceActivity:
-    """How much a source of events held in the dates that were read."""
-
-    rows: int
-    unjoined: int
-    """The rows that belong to no unit of the experiment."""
-    newest: datetime | None
-    daily: bool
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import date, datetime
 from typing import Any, Literal
 
-from liftwise.results.checks import CheckResult as CheckResult
+from liftwise.results.checks import CheckResult
 from liftwise.results.evidence import Comparability
 from liftwise.results.figures import arm
 from liftwise.results.history import Reanalysis

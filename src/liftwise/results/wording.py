@@ -3,17 +3,7 @@
 from dataclasses import dataclass, replace
 from math import floor, log10
 
-from liftwise.results.figures import NOTHING as NOTHING
-from liftwise.results.figures import arm as arm
-from liftwise.results.figures import count as count
-from liftwise.results.figures import day as day
-from liftwise.results.figures import figure as figure
-from liftwise.results.figures import instant as instant
-from liftwise.results.figures import listing as listing
-from liftwise.results.figures import p_equals as p_equals
-from liftwise.results.figures import p_value as p_value
-from liftwise.results.figures import percent as percent
-from liftwise.results.figures import setting as setting
+from liftwise.results.figures import NOTHING, count, figure, percent, setting
 from liftwise.results.result import Effect, EffectSize, Estimate, MetricInfo, Result
 
 VERDICTS = {
@@ -23,28 +13,6 @@ VERDICTS = {
     "dont_ship": "Do not ship",
     "keep_running": "Keep running",
     "no_effect": "No effect that matters",
-}
-METHODS = {
-    "difference": "Naive, unadjusted",
-    "cuped": "CUPED",
-    "ipw": "Weighted (IPW)",
-    "aipw": "Doubly robust",
-    "dml": "Double ML",
-    "iv": "Instrumented",
-}
-_PASSED = {
-    "sample_ratio_by_segment": "ratio by segment",
-    "inclusion": "even exclusions",
-    "multiple_arms": "one arm each",
-    "unknown_arms": "known arms",
-    "missing_ids": "ids present",
-    "exposed_before_start": "no early exposure",
-    "pre_period_balance": "alike before entry",
-    "unjoined_events": "events join",
-    "stale_source": "sources fresh",
-    "dominant_units": "no outlier dominates",
-    "weight_concentration": "weights spread",
-    "revealing_covariate": "no giveaway covariate",
 }
 _READINGS = {
     "win": "✓ better",
@@ -136,11 +104,6 @@ def effect_text(effect: Effect, metric: MetricInfo) -> str:
 def mean_text(value: float | None, effect: Effect, metric: MetricInfo) -> str:
     """An arm's mean, with as many digits as the effect's interval deserves."""
     return amount(value, metric, width(effect.ci_low, effect.ci_high))
-
-
-def check_name(name: str, *, passed: bool = False) -> str:
-    """Many checks are named after the fault, so one that passed is called by what is well."""
-    return (_PASSED.get(name) if passed else None) or name.replace("_", " ")
 
 
 def headline(result: Result) -> str:

@@ -31,7 +31,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
-class Target:
+class Recipient:
     """One recipient of a report: an address, a Slack channel or a webhook."""
 
     name: str
@@ -51,16 +51,16 @@ class Target:
         return sha256(f"{self.sender} {url}".encode(errors="replace")).hexdigest()[:4]
 
 
-def targets_of(deliver: Deliver) -> dict[str, Target]:
+def targets_of(deliver: Deliver) -> dict[str, Recipient]:
     """Returns a report's targets by name."""
     targets = []
     if email := deliver.email:
         for address in email.to:
-            targets.append(Target(f"email {address}", email.smtp, partial(_send_mail, email, address), email.sender))
+            targets.append(Recipient(f"email {address}", email.smtp, partial(_send_mail, email, address), email.sender))
     for kind, urls, message in (("slack", deliver.slack, slack_message), ("webhook", deliver.webhook, webhook_message)):
         for url in urls:
             name = f"{kind} {sha256(url.encode()).hexdigest()[:8]}"
-            targets.append(Target(name, url, partial(_post_json, url, message)))
+            targets.append(Recipient(name, url, partial(_post_json, url, message)))
     return {target.name: target for target in targets}
 
 
@@ -71,11 +71,11 @@ class Courier:
     links: Links
     _failed_servers: dict[str, Undelivered] = field(default_factory=dict, repr=False)
 
-    def server_failure(self, target: Target) -> Undelivered | None:
+    def server_failure(self, target: Recipient) -> Undelivered | None:
         """The error that the target's server has given in this call, if any other message would meet it too."""
         return self._failed_servers.get(target.url_template)
 
-    def send(self, target: Target, digest: Digest) -> Undelivered | None:
+    def send(self, target: Recipient, digest: Digest) -> Undelivered | None:
         """Sends a digest to one target, and returns why that failed, or None if it was delivered."""
         if known := self.server_failure(target):
             return known
@@ -87,7 +87,7 @@ class Courier:
             self._failed_servers[target.url_template] = error
         return error
 
-    def _attempt(self, target: Target, digest: Digest) -> Undelivered | None:
+    def _attempt(self, target: Recipient, digest: Digest) -> Undelivered | None:
         """Makes one attempt, and returns its error."""
         try:
             target.send(digest, self.links)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, tzinfo
 
 from liftwise.definitions.plan import Plan
 from liftwise.measure.reuse import WORDING, changed_keys
-from liftwise.results import wording
+from liftwise.results import figures, wording
 from liftwise.results.digest import Entry
 from liftwise.results.result import Effect, Result
 
@@ -21,7 +21,7 @@ def broken_entry(name: str, message: str, title: str | None = None, owner: str |
 def planned_entry(plan: Plan) -> Entry:
     """The entry of an experiment that has no data yet."""
     experiment, start = plan.experiment, plan.dates.start or plan.dates.as_of
-    text = f"It starts on {wording.day(plan.dates.day(start))}."
+    text = f"It starts on {figures.day(plan.dates.day(start))}."
     if start < plan.dates.as_of:
         text = "It has just started, and its first data is not due yet."
     return Entry(plan.name, experiment.title or plan.name, "planned", text, owner=experiment.owner)
@@ -40,7 +40,7 @@ def entry_of(
     decision = plan.experiment.decision
     if decision and plan.dates.decided:
         outcome = " ".join(filter(None, [decision.outcome.replace("_", " "), decision.variant]))
-        decided = f"Decided on {wording.day(decision.date)}: {outcome}. {decision.note or ''}".strip()
+        decided = f"Decided on {figures.day(decision.date)}: {outcome}. {decision.note or ''}".strip()
         if group in ("decided", "closed") and _has_figures(result):
             text, details = decided, [f"{verdict.heading} {wording.headline(result)}."]
         elif group in ("decided", "closed"):
@@ -53,7 +53,7 @@ def entry_of(
             list(_running_details(result, earlier, zone)),
         )
     elif group == "overdue" and result.progress and result.progress.finish:
-        details = [f"It has waited for a decision since {wording.day(result.progress.finish)}."]
+        details = [f"It has waited for a decision since {figures.day(result.progress.finish)}."]
     if untold := [error for error in result.errors if error not in text]:
         text = f"{text} Not every metric could be computed. {' '.join(untold)}"
     entry = Entry(
@@ -111,7 +111,7 @@ def _sound_harms(plan: Plan, result: Result) -> list[Effect]:
 
 def _has_figures(result: Result) -> bool:
     """Whether the result has estimates that may be quoted."""
-    return wording.headline(result) != wording.NOTHING
+    return wording.headline(result) != figures.NOTHING
 
 
 def _warnings(result: Result, text: str) -> list[str]:
@@ -120,15 +120,15 @@ def _warnings(result: Result, text: str) -> list[str]:
     already_told = result.verdict.status == "invalid" or (result.verdict.text in text and not result.randomized)
     if already_told or not titles:
         return []
-    return [f"See the checks: {wording.listing(list(dict.fromkeys(titles)))}."]
+    return [f"See the checks: {figures.listing(list(dict.fromkeys(titles)))}."]
 
 
 def _progress_text(plan: Plan, result: Result) -> str:
     """Says how many units a running experiment has, and how far it is from its end."""
-    progress, units = result.progress, wording.count(sum(result.units.values()), "unit")
+    progress, units = result.progress, figures.count(sum(result.units.values()), "unit")
     if progress is None or progress.finish is None:
         return f"{units} so far." if plan.dates.end else f"{units} so far, with no planned end."
-    return f"{units} so far; {progress.share_done or 0:.0%} of the way to {wording.day(progress.finish)}."
+    return f"{units} so far; {progress.share_done or 0:.0%} of the way to {figures.day(progress.finish)}."
 
 
 def _running_details(result: Result, earlier: Result | None, zone: tzinfo) -> Iterator[str]:
@@ -138,7 +138,7 @@ def _running_details(result: Result, earlier: Result | None, zone: tzinfo) -> It
         return
     units = sum(result.units.values()) - sum(earlier.units.values())
     then = f"Then, {wording.headline(earlier)}" if _has_figures(earlier) else "Its figures were not to be used then"
-    yield f"Since {wording.day(earlier.as_of.astimezone(zone))}: {units:+,} units. {then}."
+    yield f"Since {figures.day(earlier.as_of.astimezone(zone))}: {units:+,} units. {then}."
     changed = changed_keys(earlier.definition, result.definition)
     if keys := [key for key, kind in changed.items() if kind not in WORDING]:
-        yield f"The definition has changed since then: {wording.listing(keys)}."
+        yield f"The definition has changed since then: {figures.listing(keys)}."

@@ -4,16 +4,16 @@ from datetime import datetime, timedelta
 from time import monotonic
 
 from liftwise.errors import Undelivered
-from liftwise.results import wording
+from liftwise.results import figures
 from liftwise.results.digest import DeliveryFailure, Edition
-from liftwise.schedule.delivery import Courier, Target
+from liftwise.schedule.delivery import Courier, Recipient
 from liftwise.store.digests import Digests
 
 
 class Outbox:
     """The deliveries of one turn of the scheduler, which began at `now`. Hold the report's lock while it is used."""
 
-    def __init__(self, digests: Digests, targets: dict[str, Target], courier: Courier, now: datetime) -> None:
+    def __init__(self, digests: Digests, targets: dict[str, Recipient], courier: Courier, now: datetime) -> None:
         self._digests, self._targets, self._courier = digests, targets, courier
         self._began, self._timer = now, monotonic()
         self._waits: dict[str, DeliveryFailure] = {}
@@ -46,7 +46,7 @@ class Outbox:
                 failure = self._deliver(edition, target)
                 self.tried.append((name, failure.message if failure else None))
 
-    def _deliver(self, edition: Edition, target: Target) -> DeliveryFailure | None:
+    def _deliver(self, edition: Edition, target: Recipient) -> DeliveryFailure | None:
         """Makes and records one attempt."""
         known = self._courier.server_failure(target)
         if known and not known.permanent and known.wait is None:
@@ -59,7 +59,7 @@ class Outbox:
         self._digests.note(edition, target.name, failure)
         return failure
 
-    def _failure(self, target: Target, error: Undelivered) -> DeliveryFailure:
+    def _failure(self, target: Recipient, error: Undelivered) -> DeliveryFailure:
         """Adds to an error when the delivery is tried again."""
         if error.permanent:
             retry = (
@@ -69,7 +69,7 @@ class Outbox:
             return DeliveryFailure(f"{error} {retry}", refused_settings=target.fingerprint)
         if error.wait:
             retry_at = self._now() + error.wait
-            retry = f"As the server asked, it is tried again after {wording.instant(retry_at)}."
+            retry = f"As the server asked, it is tried again after {figures.instant(retry_at)}."
             return DeliveryFailure(f"{error} {retry}", retry_at=retry_at)
         return DeliveryFailure(f"{error} It is tried again at the next call.")
 

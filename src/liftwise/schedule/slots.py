@@ -12,7 +12,7 @@ from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.reports import Report, read_report
 from liftwise.errors import DefinitionError, Outage
 from liftwise.reports.site import Links
-from liftwise.results import wording
+from liftwise.results import figures
 from liftwise.results.digest import Digest, Edition
 from liftwise.schedule.building import ReportBuild
 from liftwise.schedule.delivery import Courier, targets_of
@@ -116,10 +116,10 @@ def _build(session: Session, name: str, report: Report, slot: datetime, recent: 
             notice = Digest(name, report.title or name, slot, report.timezone, True, (), outage=str(outage))
             session.pages.write_digest(notice)
             Digests(session.database).save(notice, [])
-        message = f"{outage} The slot of {wording.instant(slot)} is tried again at the next call."
+        message = f"{outage} The slot of {figures.instant(slot)} is tried again at the next call."
         deadline = (recent.notice.as_of if recent.notice else slot) + report.grace
         if now < deadline:
-            message += f" If it is not built by {wording.instant(deadline)}, its recipients are told."
+            message += f" If it is not built by {figures.instant(deadline)}, its recipients are told."
         return Turn(slot, outage=message)
     return Turn(slot, digest=digest, page=page)
 

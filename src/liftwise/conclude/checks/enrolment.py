@@ -9,7 +9,7 @@ from liftwise.conclude.presence import uneven_presence
 from liftwise.designs import ESTIMATORS
 from liftwise.designs.check import CheckedRun, Finding, check, doubt, failure, fine, warning
 from liftwise.modelling.comparison import planned_shares
-from liftwise.results.evidence import Enrolment
+from liftwise.results.enrolment import Enrolment
 from liftwise.results.figures import capitalised, count, listing, p_equals
 from liftwise.stats.contrast import Floats
 from liftwise.stats.counts import independence_p_value, separation, split_p_value

@@ -58,11 +58,11 @@ def _covariate_moments(run: CheckedRun) -> dict[str, Moments]:
 @check("dominant_units", passed="no outlier dominates")
 def dominant_units(run: CheckedRun) -> Iterator[Finding]:
     """Warns where one unit makes much of a metric's variance."""
-    shares = {}
-    for outcome in run.plan.outcomes:
-        metric = run.evidence.metrics.get(outcome.name)
-        if metric and not outcome.is_quantile and metric.overall.rows.sum() >= 100 and metric.peak not in (0, 1):
-            shares[outcome.name] = metric.peak**2 / max(metric.overall.squares[..., 1, 1].sum(), 1e-300)
+    shares = {
+        name: metric.largest_share
+        for name, metric in run.evidence.metrics.items()
+        if metric.largest_share is not None and metric.overall.rows.sum() >= 100
+    }
     noun = "cluster" if run.experiment.cluster else "unit"
     if heavy := [f"{share:.0%} of the variance of {name}" for name, share in shares.items() if share > DOMINANT]:
         yield warning(f"One {noun} makes {listing(heavy)}. See whether it is real, and consider 'cap: 0.999'.")

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from liftwise.definitions.design import match_label
+from liftwise.definitions.arms import match_label
 from liftwise.definitions.plan import Outcome
 from liftwise.definitions.suggestions import suggest
 from liftwise.errors import DataError, Unestimable

@@ -16,8 +16,7 @@ from liftwise.modelling.features import declared_features
 from liftwise.modelling.fitter import Fitter
 from liftwise.results.figures import listing
 from liftwise.results.whatif import Scenario, Support
-from liftwise.stats.causal import Sample, Scores, WeightSummary, classify, regress
-from liftwise.stats.causal.learners import fingerprint
+from liftwise.stats.causal import Sample, Scores, WeightSummary, classify, fingerprint, regress
 from liftwise.stats.causal.scores import Mean
 from liftwise.stats.contrast import Floats
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 
-from liftwise.definitions.design import ADOPTION_ARMS, MAX_ARMS, declared_arms, match_label
+from liftwise.definitions.arms import ADOPTION_ARMS, MAX_ARMS, declared_arms, match_label
 from liftwise.definitions.models import Experiment
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import label_value

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from liftwise.definitions.design import ADOPTION_ARMS
+from liftwise.definitions.arms import ADOPTION_ARMS
 from liftwise.definitions.ids import ids_of, link_of, unit_kind
 from liftwise.definitions.models import Adoption, Trigger
 from liftwise.warehouse.clock import micros

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from liftwise.definitions.arms import check_arms
 from liftwise.definitions.catalog import Definition
 from liftwise.definitions.dates import Dates, When
-from liftwise.definitions.design import check_arms
 from liftwise.definitions.ids import check_ids, names_in
 from liftwise.definitions.models import Experiment, Metric, Source
 from liftwise.definitions.parts import MetricPart
