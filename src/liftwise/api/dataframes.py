@@ -13,9 +13,9 @@ from liftwise.api.readout import Readout
 from liftwise.definitions.catalog import define, words_in
 from liftwise.definitions.dates import When
 from liftwise.errors import DataError, DefinitionError
+from liftwise.frames import as_arrow
 from liftwise.resolve import make_plan
 from liftwise.warehouse.engines.connection import connect
-from liftwise.warehouse.frames import as_arrow
 from liftwise.warehouse.names import distinct_names, find_column
 from liftwise.warehouse.units.assignment import POSITION
 

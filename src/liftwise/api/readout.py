@@ -15,6 +15,7 @@ from liftwise.definitions.plan import Plan
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import as_label
 from liftwise.errors import DataError, DefinitionError, Unestimable
+from liftwise.frames import as_pandas
 from liftwise.measure.evidence import measure, read_fitter
 from liftwise.measure.models import Models
 from liftwise.measure.whatif.accuracy import accuracy, aligned
@@ -27,7 +28,6 @@ from liftwise.results.evidence import Evidence
 from liftwise.results.history import Run
 from liftwise.results.result import Effect, Result, Verdict, WhatIfEffect
 from liftwise.warehouse.engines.connection import Warehouse, with_restarts
-from liftwise.warehouse.frames import as_pandas
 
 
 @dataclass(frozen=True, repr=False)

@@ -152,4 +152,4 @@ def _is_yes_or_no(outcome: Outcome, measured: MetricEvidence | None) -> bool:
         return True
     if measured is None or outcome.parts[0].from_events:
         return False
-    return measured.is_yes_or_no or measured.overall.has_only_zeros_and_ones
+    return measured.is_yes_or_no or measured.overall.is_yes_or_no

@@ -9,7 +9,7 @@ import pandas as pd
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import YES_NO_WORDS
 from liftwise.errors import DataError, DefinitionError
-from liftwise.warehouse.frames import as_pandas, days_since_1970, holds_times
+from liftwise.frames import as_pandas, days_since_1970, holds_times
 from liftwise.warehouse.names import find_column
 
 

@@ -11,6 +11,7 @@ from liftwise.definitions.names import find_feature
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import as_label
 from liftwise.errors import DataError
+from liftwise.frames import days_since_1970, holds_times
 from liftwise.modelling.rows import Rows
 
 ENTRY = "entry"
@@ -60,8 +61,8 @@ class Features:
             levels = tuple(self.frame[name].cat.categories)
             labels = {value: match_label(as_label(value), levels) for value in values.dropna().unique()}
             return values.astype(object).map(labels).astype("category")
-        if pd.api.types.infer_dtype(values) in ("datetime64", "datetime", "date"):
-            return (pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        if holds_times(values):
+            return days_since_1970(values)
         try:
             return pd.to_numeric(values).astype(float)
         except (ValueError, TypeError) as error:

@@ -71,7 +71,7 @@ def _span(history: History, question: Sizing, outcome: Outcome, days: int, repla
         raise Unestimable("Its mean is zero in this history, or it does not vary, so no lift can be sized.")
     # The lift itself changes the variant's variance, and CUPED cannot remove that part.
     lift = question.mde if outcome.metric.direction == "increase" else -question.mde
-    added = plain_variance * (variance_growth(lift, mean if moments.has_only_zeros_and_ones else None) - 1)
+    added = plain_variance * (variance_growth(lift, mean if moments.is_yes_or_no else None) - 1)
     variant_variance = max(variance + added, variance / 2)
     control_share, *variant_shares = history.split.values()
     se = sqrt(variance / control_share + variant_variance / min(variant_shares)) / abs(mean)
