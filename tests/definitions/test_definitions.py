@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from runpy import run_path
@@ -99,7 +100,7 @@ def test_defaults_the_file_and_overrides_merge_in_that_order(project, write):
 def test_a_plans_definition_makes_the_same_plan_alone(shop):
     project = Project(shop)
     for name in project.catalog.experiments:
-        plan = project.plan(name, as_of="2026-03-20", ramps=None)
+        plan = replace(project.plan(name, as_of="2026-03-20", ramps=None), exploratory=None)
         assert make_plan(define(name, json.loads(json.dumps(plan.definition())), {}, ""), "2026-03-20") == plan
 
 
