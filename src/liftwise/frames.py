@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from liftwise.errors import DefinitionError
 
@@ -23,9 +24,16 @@ def as_arrow(data: Any, file_method: str | None = None) -> pa.Table:
         if file_method and isinstance(data, str | Path):
             advice = f" For a file, use liftwise.Project().{file_method}(path, ...)."
         raise DefinitionError(f"Expected a pandas, Polars or Arrow table, not {type(data).__name__}.{advice}")
-    # DuckDB has no half-precision floats.
-    fields = [field.with_type(pa.float32()) if field.type == pa.float16() else field for field in table.schema]
-    return table.cast(pa.schema(fields, table.schema.metadata))
+    columns = [_readable(column) for column in table.columns]
+    return pa.table(columns, table.column_names, metadata=table.schema.metadata)
+
+
+def _readable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column in a type that DuckDB reads as it is meant. A duration becomes its length in seconds."""
+    if pa.types.is_duration(column.type):
+        ticks_a_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), ticks_a_second)
+    return column.cast(pa.float32()) if column.type == pa.float16() else column
 
 
 def as_pandas(data: Any, file_method: str | None = None) -> pd.DataFrame:
@@ -49,7 +57,15 @@ def days_since_1970(times: "pd.Series[Any]") -> "pd.Series[float]":
 
 
 def _arrow_column(values: "pd.Series[Any]") -> pa.Array:
-    """Converts one column to Arrow. A column of mixed types, as a spreadsheet gives, becomes text."""
+    """Converts one column to Arrow. A column of mixed types, as a spreadsheet gives, becomes text.
+
+    So do the intervals of `pd.cut`, as in "(0, 10]". A period becomes the time at which it starts.
+    """
+    kind = values.dtype.categories.dtype if isinstance(values.dtype, pd.CategoricalDtype) else values.dtype
+    if isinstance(kind, pd.IntervalDtype):
+        values = values.astype(object).map(str, na_action="ignore").astype("string")
+    elif isinstance(kind, pd.PeriodDtype):
+        values = values.astype(kind).dt.start_time
     try:
         return pa.array(values, from_pandas=values.hasnans)
     except (pa.ArrowException, OverflowError):
