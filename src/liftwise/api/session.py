@@ -18,7 +18,7 @@ from liftwise.definitions.models import Shared
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.reports import report_problems
 from liftwise.definitions.validation import validate
-from liftwise.errors import DataError, DefinitionError, NoUnits, explained
+from liftwise.errors import DataError, DefinitionError, NoUnits
 
 if TYPE_CHECKING:
     from liftwise.api.readout import Readout
@@ -158,18 +158,20 @@ class Session:
             start, horizon = plan.dates.start, plan.dates.horizon(plan.assignment.lag)
             is_too_early = isinstance(error, NoUnits) and start is not None and horizon < start + timedelta(days=1)
             if plan.exploratory is None and not is_too_early:
-                self._record_failure(plan.name, plan.dates.as_of, error)
+                self._record_failure(plan.name, plan.dates.as_of, error, plan)
             raise
 
-    def _record_failure(self, name: str, as_of: datetime, error: Exception) -> None:
+    def _record_failure(self, name: str, as_of: datetime, error: Exception, plan: Plan | None = None) -> None:
         """Stores a failed attempt, and shows it in the site if there is one. Its own failure never hides `error`."""
         with IMPORT_LOCK:
             from liftwise.results.history import FailedAttempt
+            from liftwise.results.redaction import Redactor
 
         with suppress(DataError, DefinitionError, OSError):
             if name not in self.catalog.experiments and not self.runs.history(name):
                 return  # A first try at a data file leaves nothing to be out of date.
-            self.runs.save_failure(FailedAttempt(name, as_of, datetime.now(UTC), explained(error)))
+            message = Redactor(name, plan and plan.definition()).error(error)
+            self.runs.save_failure(FailedAttempt(name, as_of, datetime.now(UTC), message))
             self._refresh_site(name)
 
     def _refresh_site(self, name: str) -> None:

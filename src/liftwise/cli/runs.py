@@ -67,6 +67,8 @@ def show_run(
     else:
         session.publish(readout)
     say(f"Wrote {out or session.site / run_page(readout.run)}")
+    if readout.newer and not out:
+        say("That page is a summary, since the run is superseded. For the whole of it, add --out FILE.html.")
 
 
 @command

@@ -11,6 +11,7 @@ from liftwise.driver_analysis.learner import StepwiseModel
 from liftwise.driver_analysis.outcome_fits import OutcomeFits
 from liftwise.results.drivers import Driver
 from liftwise.stats.contrast import Floats, Ints
+from liftwise.stats.handful import HANDFUL, rare_level_name
 
 ERROR_RATE = 0.05
 MOST_ROWS = 5000
@@ -40,6 +41,9 @@ def with_effect(driver: Driver, fits: OutcomeFits, model: StepwiseModel) -> Driv
     standardised = _debiased_effect(fits, model, columns, rows, donors[[low, high]], changes, ERROR_RATE / pairs)
     effect, ci_low, ci_high = (fits.scale * standardised).tolist()
     direction = "by level" if is_category else _direction(means, changes)
+    if is_category:
+        counts = given[0].value_counts()
+        points = [point if counts[point] >= HANDFUL else rare_level_name(code) for code, point in enumerate(points)]
     return replace(
         driver, effect=effect, ci_low=ci_low, ci_high=ci_high, low=points[low], high=points[high], direction=direction
     )

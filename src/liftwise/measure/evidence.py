@@ -9,6 +9,7 @@ from liftwise.definitions.plan import Outcome, Plan
 from liftwise.errors import DataError, DefinitionError, QueryError
 from liftwise.measure.models import Models, fit_models
 from liftwise.measure.moments import MainScan, scan_unit_table
+from liftwise.measure.rare_labels import shown_sql, without_rare_labels
 from liftwise.measure.rows import read_rows
 from liftwise.measure.timelines import measure_timelines
 from liftwise.modelling.comparison import Comparison
@@ -46,7 +47,7 @@ def with_unit_table(plan: Plan, warehouse: Warehouse, read: Callable[[UnitTable,
                 raise DataError(f"The covariate '{name}' cannot be computed: {reasons[0]}")
         errors = {each.name: broken[part] for each in plan.outcomes for part in each.parts if part in broken}
         enrolled = EnrolledUnits.read(sources, [part for part in plan.parts if part not in broken])
-        return read(UnitTable.build(enrolled), errors)
+        return read(UnitTable.build(without_rare_labels(enrolled)), errors)
 
     broken = broken_parts(sources, by_reading=False)
     try:
@@ -81,7 +82,7 @@ def _measure(units: UnitTable, errors: dict[str, str]) -> tuple[Evidence, Models
         for name, metric in scan.metrics.items()
         if name not in defects
     }
-    sql = tuple((statement.purpose, statement.sql) for statement in units.warehouse.statements)
+    sql = shown_sql(units.enrolled)
     return Evidence(scan.enrolment, metrics, errors | defects, scan.sources, model_evidence, sql=sql), models
 
 

@@ -28,6 +28,7 @@ from liftwise.results import figures, wording
 from liftwise.results.digest import GROUPS
 from liftwise.results.drivers import Drivers
 from liftwise.results.history import Run
+from liftwise.results.redaction import shareable
 from liftwise.results.result import Estimate, Result
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -111,6 +112,7 @@ def render_page(template: str, overrides: Path | None, stamp: str = "", /, **con
 
 def readout_context(result: Result | None) -> dict[str, Any]:
     """What the templates of a readout are given, when it stands alone. A page in the site replaces some of it."""
+    result = shareable(result) if result else None
     view = ReadoutView(result) if result else None
     decision = view.decision if view else None
     return {"result": result, "view": view, "decision": decision, "history": (), "failure": None, "newer": None}

@@ -73,10 +73,11 @@ class Site:
         remove_page(self.folder / page)
 
     def write_run(self, result: Result, record: ExperimentRecord | None = None) -> Path:
-        """Writes the page of one run. If `record` holds a newer official run, the page says so."""
+        """Writes the page of one run. If `record` holds a newer official run, the page says so, and is short."""
         newer = record.successor(result.run) if record else None
         context = readout_context(result) | {"newer": newer}
-        return self._write(run_page(result.run), "readout.html", _run_stamp(newer), **context)
+        template = "superseded.html" if newer and result.official else "readout.html"
+        return self._write(run_page(result.run), template, _run_stamp(newer), **context)
 
     def shows_run(self, run: Run, record: ExperimentRecord) -> bool:
         """Whether the run's page exists, and is right about which run superseded it."""

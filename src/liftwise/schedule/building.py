@@ -1,5 +1,7 @@
 """Building a report: its runs, its digest and its pages. Every step can be repeated after a crash."""
 
+import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,8 +18,10 @@ from liftwise.definitions.documents import Document, read_document
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.reports import Report, read_report
 from liftwise.errors import ConnectionLost, DefinitionError, NoUnits, Outage, StoreError, explained
+from liftwise.results import figures
 from liftwise.results.digest import Digest, Entry
 from liftwise.results.history import Run
+from liftwise.results.redaction import Redactor, shareable
 from liftwise.results.result import Result
 from liftwise.schedule.entries import broken_entry, entry_of, planned_entry, result_is_complete
 from liftwise.store.digests import Digests
@@ -61,14 +65,20 @@ class ReportBuild:
         _ = self._previous_digest  # A store that cannot be used stops the report before any query.
         names = self.report.experiments or self.session.catalog.experiments
         entries = tuple(entry for name in names if (entry := self._entry(name)))
-        title, zone = self.report.title or self.name, self.report.timezone
-        digest = Digest(self.name, title, self.as_of, zone, self.scheduled, entries)
+        digest = Digest(self.name, self._title(), self.as_of, self.report.timezone, self.scheduled, entries)
         publish_experiments(site, database, {entry.experiment for entry in entries})
         page = site.write_digest(digest)
         Digests(database).save(digest, owed)
         if not self.scheduled:
             publish_index(site, database)
         return digest, page
+
+    def _title(self) -> str:
+        """The digest's title. That of a rehearsal, which is dated in the future, says how far its runs read."""
+        title, now = self.report.title or self.name, datetime.now(ZoneInfo(self.report.timezone))
+        if self.as_of <= now:
+            return title
+        return f"{title} (a rehearsal, with data only up to {figures.instant(now)})"
 
     @cached_property
     def _previous_digest(self) -> Digest | None:
@@ -98,13 +108,15 @@ class ReportBuild:
             if self.scheduled and isinstance(error, Outage) and not self._is_own_fault(error):
                 raise
             keys = plan.definition() if plan else self._unvalidated_keys(name)
-            if keys is None:
-                return broken_entry(name, explained(error))
-            if plan is None and not self._covers(keys, None):
+            if plan is None and keys is not None and not self._covers(keys, None):
                 return None
+            message = Redactor(name, keys).error(error)
+            _log_in_full(name, [explained(error)], [message])
+            if keys is None:
+                return broken_entry(name, message)
             title = str(keys["title"]) if keys.get("title") else None
             owner = str(keys["owner"]) if keys.get("owner") else None
-            return broken_entry(name, explained(error), title, owner)
+            return broken_entry(name, message, title, owner)
 
     def _is_own_fault(self, outage: Outage) -> bool:
         """Whether an experiment loses its connection though the warehouse answers, and has had its `grace`.
@@ -172,13 +184,15 @@ class ReportBuild:
             with suppress(OSError):  # A full disk must stop the slot, not pass for a broken experiment.
                 self.session.publish(readout)
             raise StoreError(readout.store_error)
-        return readout.result
+        result = shareable(readout.result)
+        _log_in_full(plan.name, readout.result.errors, result.errors)
+        return result
 
     def _reusable_result(self, plan: Plan, history: list[Run]) -> Result | None:
         """Finds a stored run of the same definition that makes a new one needless.
 
         That is a run as of this very moment, or for a decided experiment one that read all the data up to the decision,
-        and found none of it missing or in doubt.
+        and checked it as this release does, and found none of it missing or in doubt.
         A rehearsal, which was run before its own `as_of`, does not count once that time has come.
         """
         decided, lag = plan.dates.decided, max(source.lag for source in plan.experiment.sources.values())
@@ -191,5 +205,21 @@ class ReportBuild:
             result = self.session.runs.result(run.run)
             if result.definition == plan.definition():
                 # Only the latest such run counts, because that is the one on the experiment's page.
-                return result if result_is_complete(result) or (is_same and not result.errors) else None
+                is_usable = result_is_complete(result) or (is_same and not result.errors)
+                return result if is_usable and self._was_fully_checked(plan, run) else None
         return None
+
+    def _was_fully_checked(self, plan: Plan, run: Run) -> bool:
+        """Whether a stored run holds all that the checks need, the health of its sources of events included."""
+        runs = self.session.runs
+        if runs.is_in_earlier_format(run.run):
+            return False
+        reads_events = any(part.from_events for outcome in plan.outcomes for part in outcome.parts)
+        return not reads_events or bool(runs.evidence(run.run).feeds)
+
+
+def _log_in_full(name: str, errors: Sequence[str], shared: Sequence[str]) -> None:
+    """Prints each of an experiment's errors that the digest gives only in part, as `shared`."""
+    for error in errors:
+        if error not in shared:
+            logging.getLogger("liftwise").warning("%s, in full: %s", name, " ".join(error.split()))

@@ -37,6 +37,19 @@ def decode(kind: type[Record], text: str, description: str) -> Record:
     return record
 
 
+def lacks_fields(text: str, record: object) -> bool:
+    """Whether the JSON that `record` was decoded from lacks a field, at any depth, so that a default stood in."""
+    return _lacks_keys(json.loads(text), json.loads(encode(record)))
+
+
+def _lacks_keys(stored: Any, whole: Any) -> bool:
+    if isinstance(stored, dict) and isinstance(whole, dict):
+        return any(key not in stored or _lacks_keys(stored[key], value) for key, value in whole.items())
+    if isinstance(stored, list) and isinstance(whole, list):
+        return any(map(_lacks_keys, stored, whole))
+    return False
+
+
 def unreadable(description: str) -> StoreError:
     """The error for a stored record, such as "Run 1a2b", that cannot be read."""
     return StoreError(

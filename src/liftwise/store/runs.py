@@ -11,8 +11,9 @@ from liftwise.errors import DefinitionError
 from liftwise.results import wording
 from liftwise.results.evidence import Evidence
 from liftwise.results.history import ExperimentRecord, FailedAttempt, PlannedEnd, Run
+from liftwise.results.redaction import Redactor
 from liftwise.results.result import Result
-from liftwise.store.codec import decode, encode, unreadable
+from liftwise.store.codec import decode, encode, lacks_fields, unreadable
 from liftwise.store.compression import DAMAGE, compress, decompress
 from liftwise.store.database import Database
 from liftwise.store.schema import deleted_looks, effects, failed_attempts, runs
@@ -32,7 +33,11 @@ class Runs:
         self.database = database
 
     def save(self, result: Result, evidence: Evidence, end: PlannedEnd, *, from_data_file: bool = False) -> None:
-        """Stores a run, and one row for each of its effects so that they can be queried in SQL."""
+        """Stores a run, and one row for each of its effects so that they can be queried in SQL.
+
+        Its errors are stored without the values that they quote.
+        """
+        result, evidence = Redactor.of(result).record((result, evidence), result.errors)
         reanalysis = result.reanalysis
         row = {
             "run": result.run,
@@ -174,6 +179,11 @@ class Runs:
         """Reads what the run with this id measured, from which it can be reanalysed."""
         _, text, _ = self._stored_json(run)
         return decode(Evidence, text, f"Run {run}")
+
+    def is_in_earlier_format(self, run: str) -> bool:
+        """Whether the run was stored by a release that measured less than this one does."""
+        _, text, _ = self._stored_json(run)
+        return lacks_fields(text, decode(Evidence, text, f"Run {run}"))
 
     def _stored_json(self, run: str) -> tuple[str, str, str | None]:
         """Reads the JSON of a run's result and of its evidence, and why the run is exploratory."""

@@ -189,5 +189,5 @@ def _conditions_of_cut(sample: Sample, index: int, cuts: Floats, count: int, mis
 
 def _levels_text(column: ColumnCoding, codes: Floats) -> str:
     """Words a set of levels: "plan = pro" or "plan in {free, pro}"."""
-    names = sorted(str((column.levels or ())[int(code)]) for code in codes)
+    names = sorted(column.level_name(int(code)) for code in codes)
     return f"{column.name} = {names[0]}" if len(names) == 1 else f"{column.name} in {{{', '.join(names)}}}"

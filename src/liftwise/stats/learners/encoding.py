@@ -9,6 +9,7 @@ import pandas as pd
 
 from liftwise.errors import Unestimable
 from liftwise.stats.contrast import Floats
+from liftwise.stats.handful import HANDFUL, rare_level_name
 from liftwise.stats.learners.threads import chunks, parallel_map
 from liftwise.stats.linear_algebra import Matrix
 
@@ -30,6 +31,8 @@ class ColumnCoding:
     centre: float = 0.0
     scale: float = 1.0
     has_missing: bool = False
+    common_levels: int = 0
+    """How many of the levels, which come commonest first, are shared by enough units to be named."""
 
     @classmethod
     def of(cls, name: Any, values: "pd.Series[Any]") -> Self | None:
@@ -40,7 +43,7 @@ class ColumnCoding:
             has_missing = bool(counts.sum() < len(values))
             if len(counts) + has_missing < 2:
                 return None
-            return cls(name, tuple(counts.index), has_missing=has_missing)
+            return cls(name, tuple(counts.index), has_missing=has_missing, common_levels=int((counts >= HANDFUL).sum()))
         numbers = values.to_numpy(dtype=float, na_value=np.nan)
         known = numbers[np.isfinite(numbers)]
         if not len(known):
@@ -50,6 +53,10 @@ class ColumnCoding:
         if scale > 1e-13 * abs(centre):
             return cls(name, None, centre, scale, has_missing)
         return cls(name, None, centre, np.inf, True) if has_missing else None
+
+    def level_name(self, code: int) -> str:
+        """Names a level for the reader. A rare one might name a person, so it gets its number, as in "(level 7)"."""
+        return str(self.levels[code]) if self.levels and code < self.common_levels else rare_level_name(code)
 
     def reader(self, values: "pd.Series[Any]") -> Callable[[slice], Floats]:
         """Returns a function that encodes a slice of the values. Gaps, infinities and unseen levels become NaN."""
@@ -136,4 +143,4 @@ class FeatureEncoding:
             return f"{column.name} is missing"
         if expanded.level is None or column.levels is None:
             return str(column.name)
-        return f"{column.name} = {column.levels[expanded.level]}"
+        return f"{column.name} = {column.level_name(expanded.level)}"

@@ -95,6 +95,10 @@ class Warehouse:
         """Compiles a query to this engine's SQL, with its values written in."""
         return str(query.compile(dialect=self._compiler, compile_kwargs={"literal_binds": True}))
 
+    def literal(self, text: str) -> str:
+        """Quotes a text as this engine's SQL does."""
+        return self.sql(sa.literal(text))
+
     def execute(self, sql: str, purpose: str | None = None) -> list[Any]:
         """Runs SQL and returns its rows. If `purpose` is given, the statement is recorded in `statements`."""
 
@@ -238,7 +242,7 @@ def connect(
             query, expected = self_test_query(warehouse.dialect)
             check_self_test(address.get_backend_name(), lambda: warehouse.rows(query, "Check a known answer"), expected)
         if warehouse.dialect.embedded:
-            warehouse.execute(f"SET file_search_path = {warehouse.sql(sa.literal(str(root)))}")
+            warehouse.execute(f"SET file_search_path = {warehouse.literal(str(root))}")
             warehouse.scratch.enter_context(limited_memory(address, warehouse.execute))
         for name, table in (tables or {}).items():
             warehouse.register(name, table)

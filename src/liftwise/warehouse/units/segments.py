@@ -1,12 +1,14 @@
-"""The levels of segments and of categorical covariates."""
+"""The levels of segments and of categorical covariates. A value that few units share is in no label and no SQL."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from hashlib import md5
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 
+from liftwise.stats.handful import HANDFUL, rare_level_name
 from liftwise.warehouse.clock import DAY, from_micros
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
@@ -18,6 +20,8 @@ MAX_LEVELS = 24
 MAX_NUMBERS = 12
 """A number with more values than this is cut at its quartiles."""
 MISSING, EMPTY, OTHER = "(missing)", "(empty)", "(other)"
+_HASH_PREFIX = "level"
+_EDGE_DIGITS = 4
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,24 @@ class Levels:
     """How one attribute divides the units. Every unit is in exactly one level.
 
     The `labels` name either the `values` in order, or the bins up to each of the `edges` and one above the last. After
-    those come `OTHER` and `MISSING`, where they are needed.
+    those come a number for each of the `rare` values, and then `OTHER` and `MISSING`, where they are needed.
     """
 
     column: str
     labels: tuple[str, ...]
     values: tuple[Any, ...] = ()
     edges: tuple[float, ...] = ()
+    rare: tuple[int, ...] = ()
+    """The hashes of the labels that few units share. A covariate is still adjusted for each, as for matched pairs."""
+    hash: Callable[[str, Column], Column] | None = None
+    """The dialect's hash, by which SQL recognises the `rare` labels."""
+
+    def with_rare_pooled(self) -> Self:
+        """These levels as a segment has them, with the rare ones in `OTHER`."""
+        if not self.rare:
+            return self
+        missing = (MISSING,) if MISSING in self.labels else ()
+        return replace(self, labels=(*self.labels[: len(self.values)], OTHER, *missing), rare=())
 
     def code(self, units: sa.FromClause, double: Any) -> Column:
         """The SQL for the index of a unit's level. `double` is the dialect's cast."""
@@ -44,6 +59,9 @@ class Levels:
         cases += [(column <= double(edge), index) for index, edge in enumerate(self.edges)]
         if MISSING in self.labels:
             cases.append((column.is_(None), self.labels.index(MISSING)))
+        if self.hash:
+            hashed = self.hash(_HASH_PREFIX, column)
+            cases += [(hashed == each, index) for index, each in enumerate(self.rare, len(self.values))]
         rest = self.labels.index(OTHER) if OTHER in self.labels else len(self.edges)
         return sa.case(*cases, else_=rest) if cases else sa.literal(rest)
 
@@ -64,10 +82,23 @@ def find_levels(
     for index, (name, attribute) in enumerate(zip(names, attributes, strict=True)):
         missing = name in headcount.incomplete
         if index in binned:
-            levels[name] = _levels_by_quartile(attribute, edges[binned.index(index)], missing)
+            own_edges = _without_ids(attribute, edges[binned.index(index)], common[index])
+            levels[name] = _levels_by_quartile(attribute, own_edges, missing)
         else:
-            levels[name] = _levels_by_value(attribute, common[index], missing)
+            by_value = _levels_by_value(attribute, common[index], missing)
+            levels[name] = replace(by_value, hash=warehouse.dialect.hash)
     return levels
+
+
+def _without_ids(attribute: Attribute, edges: list[float], common: dict[Any, int]) -> list[float]:
+    """Rounds each long edge that few units share, since it may be a unit's id or telephone number."""
+    if attribute.kind in ("date", "timestamp"):
+        return edges
+    shown = set()
+    for edge in edges:
+        is_harmless = abs(edge) < 10**_EDGE_DIGITS or min(common.values()) >= HANDFUL or common.get(edge, 0) >= HANDFUL
+        shown.add(edge if is_harmless else float(f"{edge:.{_EDGE_DIGITS}g}"))
+    return sorted(shown)
 
 
 def _quartile_edges(warehouse: Warehouse, units: sa.FromClause, attributes: list[Attribute]) -> list[list[float]]:
@@ -85,8 +116,11 @@ def _quartile_edges(warehouse: Warehouse, units: sa.FromClause, attributes: list
     return edges
 
 
-def _commonest_values(warehouse: Warehouse, units: sa.FromClause, attributes: list[Attribute]) -> list[list[Any]]:
-    """Each attribute's values, the commonest first. One more is read than can be kept, to tell if there are others."""
+def _commonest_values(warehouse: Warehouse, units: sa.FromClause, attributes: list[Attribute]) -> list[dict[Any, int]]:
+    """Each attribute's values with their numbers of units, the commonest first.
+
+    One more is read than can be kept, to tell if there are others.
+    """
     columns = [units.c[each.column] for each in attributes]
     counted = sa.select(*columns, sa.func.count().label("units")).group_by(sa.func.grouping_sets(*columns))
     *grouped, count = counted.subquery("counted").c
@@ -100,28 +134,38 @@ def _commonest_values(warehouse: Warehouse, units: sa.FromClause, attributes: li
     long = sa.select(item.label("item"), word.label("word"), figure.label("figure"), count).subquery("long")
     order = [long.c.units.desc(), long.c.word, long.c.figure]
     place = sa.func.row_number().over(partition_by=long.c.item, order_by=order).label("place")
-    ranked = sa.select(*list(long.c)[:3], place).where(long.c.item.is_not(None)).subquery("ranked")
+    ranked = sa.select(long, place).where(long.c.item.is_not(None)).subquery("ranked")
     query = sa.select(ranked).where(ranked.c.place <= MAX_LEVELS + 1).order_by(ranked.c.place)
-    common: list[list[Any]] = [[] for _ in attributes]
-    for index, word, figure, _ in warehouse.rows(query, "Find the levels"):
-        common[index].append(figure if word is None else word)
+    common: list[dict[Any, int]] = [{} for _ in attributes]
+    for index, word, figure, size, _ in warehouse.rows(query, "Find the levels"):
+        common[index][figure if word is None else word] = size
     return common
 
 
-def _levels_by_value(attribute: Attribute, common: list[Any], missing: bool) -> Levels:
+def _levels_by_value(attribute: Attribute, common: dict[Any, int], missing: bool) -> Levels:
     """One level for each value, where the rarest are pooled if there are too many. `missing` adds one for gaps."""
-    pooled = len(common) > MAX_LEVELS
-    values = common[: MAX_LEVELS - 1] if pooled else common
+    kept = list(common)
+    if len(common) > MAX_LEVELS:
+        # A level of one unit adjusts for nothing, and its label is most likely an id.
+        kept = [value for value in kept[: MAX_LEVELS - 1] if common[value] > 1]
+    values = [value for value in kept if common[value] >= HANDFUL]
+    rare = [_hash_of(value) for value in kept if common[value] < HANDFUL and attribute.is_label]
     numeric = attribute.kind in ("integer", "number") or not attribute.is_label
     values = sorted(values, key=float if numeric else None)
     labels = [_as_label(attribute, float(value)) if numeric else value for value in values]
     # A value spelt like one of our own labels is quoted, so that no label stands twice.
     labels = [f"'{label}'" if label in (MISSING, EMPTY, OTHER) else label or EMPTY for label in labels]
-    if pooled:
+    labels += [rare_level_name(len(values) + index) for index in range(len(rare))]
+    if len(labels) < len(common):
         labels.append(OTHER)
     if missing or not labels:
         labels.append(MISSING)
-    return Levels(attribute.column, tuple(labels), values=tuple(values))
+    return Levels(attribute.column, tuple(labels), values=tuple(values), rare=tuple(rare))
+
+
+def _hash_of(label: str) -> int:
+    """What `Dialect.hash` gives for the prefix and this label."""
+    return int(md5(f"{_HASH_PREFIX}:{label}".encode(), usedforsecurity=False).hexdigest()[:8], 16)
 
 
 def _levels_by_quartile(attribute: Attribute, edges: list[float], missing: bool) -> Levels:
