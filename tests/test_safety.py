@@ -51,7 +51,7 @@ def test_a_secret_that_a_driver_repeats_is_struck_out(url):
 
 def test_labels_stay_text_in_sql_the_page_the_terminal_and_an_export(cli, write, tmp_path):
     labels = ["<script>x</script>", "x'); drop table t; --", "\x1b[2J[bold]", "=1+1", "{{ 7 * 7 }} :a %s \\"]
-    write("data.csv", TWO.assign(arm=["a", labels[0]] * 20, **{"<b>": labels * 8}))
+    write("data.csv", pd.concat([TWO, TWO]).assign(arm=["a", labels[0]] * 40, **{"<b>": labels * 16}))
     write("experiments/test.yaml", TYPED + f"segments: ['<b>']\ntitle: {json.dumps(labels[0])}")
     (found,) = cli("run", "--json").json
     assert {effect["level"] for effect in found["effects"]} == {None, *labels}
@@ -75,10 +75,10 @@ def test_too_many_arms_are_refused_and_too_many_levels_are_pooled():
     table = pd.DataFrame({"arm": ["a", "b"] * 600, "y": np.arange(1200.0), "id": [f"u{i}" for i in range(1200)]})
     with pytest.raises(DataError, match="more than 50 values"):
         liftwise.analyze(table, variant="id", control="u0", primary="y")
-    table.loc[:99, "id"] = "largest"
+    table["id"] = ["largest"] * 100 + [f"team {unit // 20}" for unit in range(1100)]
     found = liftwise.analyze(table, variant="arm", control="a", primary="y", segments="id", covariates="id").effects
     sizes = found.query("headline and segment == 'id'").set_index("level").eval("control_units + variant_units")
-    assert (len(sizes), sizes["largest"], sizes["(other)"]) == (24, 100, 1100 - 22)
+    assert (len(sizes), sizes["largest"], sizes["(other)"]) == (24, 100, 1100 - 22 * 20)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """What the index lists, and that smaller pages lose nothing."""
 
-import gzip
 import re
-from base64 import b64decode
 from dataclasses import replace
+from html import unescape
 
 from liftwise.reports.minify import minified
 from liftwise.reports.pages import readout_context, render
@@ -46,13 +45,17 @@ def test_an_experiment_with_only_exploratory_runs_has_a_page_that_links_them(tmp
         assert "No official readout" in text(project, page) and f"runs/{run}.html" in (project.site / page).read_text()
 
 
-def test_a_superseded_page_still_holds_all_of_its_sql(tmp_path, cli):
+def test_a_superseded_page_is_short_and_its_command_writes_the_whole(tmp_path, cli):
     project = file_project(tmp_path)
     first = project.run("test", AFTER).result
     cli("run")
-    (packed,) = re.findall('base64,([^"]+)"', (project.site / f"runs/{first.run}.html").read_text())
-    script = gzip.decompress(b64decode(packed)).decode()
-    assert first.sql and all(sql in script for _, sql in first.sql)
+    short = text(project, f"runs/{first.run}.html")
+    assert "A newer run exists" in short and first.verdict.heading in short and "Scorecard" in short
+    assert "SELECT" not in short
+    (command,) = re.findall(r"liftwise (show \S+ --out \S+)", short)
+    assert cli(*command.split()).status == 0
+    whole = unescape((tmp_path / f"{first.run}.html").read_text())
+    assert first.sql and all(sql in whole for _, sql in first.sql)
 
 
 def test_minifying_keeps_every_word_and_all_preformatted_text(tmp_path):

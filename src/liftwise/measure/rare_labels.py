@@ -36,7 +36,7 @@ def _stray_name(code: int) -> str:
 def _stray_arms(enrolled: EnrolledUnits) -> set[int]:
     """The indices of the arms that may be ids: those which the definition does not name, and few units have.
 
-    The arms of a tiny test keep their names, if each has several units and they are alike in size.
+    The arms of a tiny test keep their names if they are alike in size, except a single unit's among several.
     """
     experiment, arms = enrolled.plan.experiment, enrolled.headcount.arms
     if declared_arms(experiment):
@@ -47,8 +47,9 @@ def _stray_arms(enrolled: EnrolledUnits) -> set[int]:
             sizes[arms.codes[group.label]] += group.units
     named = (arms.control, *(arm for pool in experiment.pool.values() for arm in pool))
     largest = max(sizes.values())
-    return {
-        code
-        for code, size in sizes.items()
-        if size < HANDFUL and (size == 1 or size * HANDFUL < largest) and not match_label(arms.names[code], named)
-    }
+    strays = set()
+    for code, size in sizes.items():
+        is_out_of_place = size * HANDFUL < largest or (size == 1 and len(sizes) > 2)
+        if size < HANDFUL and is_out_of_place and not match_label(arms.names[code], named):
+            strays.add(code)
+    return strays

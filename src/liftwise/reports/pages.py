@@ -1,9 +1,7 @@
 """HTML through Jinja. A page is one file that makes no requests and needs no JavaScript."""
 
-import gzip
 import re
 import shlex
-from base64 import b64encode
 from collections.abc import Iterable
 from datetime import date
 from functools import cache
@@ -62,7 +60,6 @@ def _environment(overrides: Path | None, override_files: tuple[Path, ...]) -> ji
     }
     pages.globals |= {"Estimate": Estimate, "Row": Row, "Scorecard": Scorecard}
     pages.filters |= {"yaml": _as_yaml, "shell": shlex.quote, "where": _where, "date": date.fromisoformat, "arm": _arm}
-    pages.filters["sql_download"] = _sql_download
     return pages
 
 
@@ -126,12 +123,6 @@ def readout_page(result: Result, overrides: Path | None = None, newer: Run | Non
 def drivers_page(found: Drivers, overrides: Path | None = None) -> str:
     """Renders a driver analysis that stands alone, with no links into a site."""
     return render_page("drivers.html", overrides, found=found, links=None)
-
-
-def _sql_download(statements: Iterable[tuple[str, str]]) -> str:
-    """The filter that turns (purpose, SQL) pairs into a link's address that holds them all as one gzip file."""
-    script = "".join(f"-- {purpose}\n{sql};\n\n" for purpose, sql in statements)
-    return "data:application/gzip;base64," + b64encode(gzip.compress(script.encode(), mtime=0)).decode()
 
 
 def _as_yaml(document: Any) -> str:

@@ -76,7 +76,7 @@ class Site:
         """Writes the page of one run. If `record` holds a newer official run, the page says so, and is short."""
         newer = record.successor(result.run) if record else None
         context = readout_context(result) | {"newer": newer}
-        template = "superseded.html" if newer and result.official else "readout.html"
+        template = "superseded.html" if newer else "readout.html"
         return self._write(run_page(result.run), template, _run_stamp(newer), **context)
 
     def shows_run(self, run: Run, record: ExperimentRecord) -> bool:
