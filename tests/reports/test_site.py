@@ -54,7 +54,7 @@ def test_a_superseded_page_is_short_and_its_command_writes_the_whole(tmp_path, c
     assert "SELECT" not in short
     (command,) = re.findall(r"liftwise (show \S+ --out \S+)", short)
     assert cli(*command.split()).status == 0
-    whole = unescape((tmp_path / f"{first.run}.html").read_text())
+    whole = unescape((tmp_path / f"{first.run}.html").read_bytes().decode())
     assert first.sql and all(sql in whole for _, sql in first.sql)
 
 
