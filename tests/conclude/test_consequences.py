@@ -61,7 +61,8 @@ def test_an_exclusion_that_the_treatment_decides_gets_no_verdict():
 
 
 def test_an_exclusion_that_mends_the_split_keeps_its_verdict():
-    table = pd.concat([users(y=0.05), users(1600).query("arm == 'b'").assign(y=0)]).assign(bot=lambda t: t.y == 0)
+    table = pd.concat([users(y=0.05), users(1600).query("arm == 'b'").assign(y=0)])
+    table = table.assign(id=range(len(table)), bot=table.y == 0)
     assert run(table, split=EVEN).verdict.status == "invalid"
     assert run(table, split=EVEN, exclude={"bots": "bot"}).verdict.status == "ship"
 

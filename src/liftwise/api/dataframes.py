@@ -27,10 +27,10 @@ def analyze(data: Any, /, *, as_of: When = None, name: str = "analysis", **keys:
 
     `keys` are an experiment's, and the assignment's `unit`, `time`, `time_format`, `columns` and
     `categorical`. Further tables join as `sources={"orders": {"table": frame, "unit": ..., "time": ...}}`,
-    and `population` may be a table.
+    and `population` may be a table. If the rows carry several ids, list them by kind and pick one:
+    `assignment={"unit": {"user": "user_id", "team": "team_id"}}, unit="team"`.
     """
-    assignment_keys = {key: keys.pop(key) for key in _SOURCE_KEYS if key in keys}
-    sources = {"data": {"table": data} | assignment_keys | keys.pop("assignment", {})} | keys.pop("sources", {})
+    sources = {"data": {"table": data} | _take_assignment_keys(keys)} | keys.pop("sources", {})
     if not isinstance(keys.get("population"), str | dict | None):
         sources["population"], keys["population"] = {"table": keys["population"]}, "population"
     sources, tables = _take_tables(sources, set(words_in([keys, sources])))
@@ -44,6 +44,19 @@ def analyze(data: Any, /, *, as_of: When = None, name: str = "analysis", **keys:
     # With no id column, the caller's row labels identify the units.
     labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(rows)
     return replace(readout, index=labels)
+
+
+def _take_assignment_keys(keys: dict[str, Any]) -> dict[str, Any]:
+    """Removes the assignment's keys from `keys`. If `assignment` lists the ids itself, `unit` stays, to pick one."""
+    given: dict[str, Any] = keys.pop("assignment", {})
+    taken = {key: keys.pop(key) for key in _SOURCE_KEYS if key in keys and not (key == "unit" and key in given)}
+    ids = taken.get("unit")
+    if isinstance(ids, dict) and len(ids) > 1:
+        raise DefinitionError(
+            f"'unit' lists several ids. Say which is the experiment's unit, as in assignment={{'unit': {ids!r}}}, "
+            f"unit={next(iter(ids))!r}."
+        )
+    return taken | given
 
 
 def _take_tables(sources: dict[str, Any], mentioned: set[str]) -> tuple[dict[str, Any], dict[str, pa.Table]]:

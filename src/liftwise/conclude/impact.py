@@ -8,6 +8,9 @@ from liftwise.modelling.comparison import Comparison
 from liftwise.results.enrolment import Enrolment
 from liftwise.results.result import Effect, Estimate, Impact, MetricInfo
 
+MOST_BLANK = 0.05
+"""Where more of the units have no value, the effect among the rest says too little of a total to give one."""
+
 
 def impacts_of(
     plan: Plan, enrolment: Enrolment, comparison: Comparison, headlines: list[Effect], metrics: Mapping[str, MetricInfo]
@@ -16,7 +19,12 @@ def impacts_of(
     experiment = plan.experiment
     if not plan.has_arms or experiment.estimand == "overlap":
         return
-    adding = {each.name for each in plan.outcomes if each.role == "primary" and _adds_up(each, metrics[each.name])}
+    blank_shares = {
+        each.name: _blank_share(each, enrolment)
+        for each in plan.outcomes
+        if each.role == "primary" and _adds_up(each, metrics[each.name])
+    }
+    adding = {name for name, share in blank_shares.items() if share <= MOST_BLANK}
     entered = comparison.pooled(enrolment.entered.units.sum(axis=(0, 1)))
     triggered_share = float(entered.sum() / enrolment.assigned.units.sum())
     for effect in headlines:
@@ -24,9 +32,16 @@ def impacts_of(
             continue
         # The ATT is the effect on the variant's own units.
         units = int(entered[comparison.names.index(effect.variant)] if experiment.estimand == "att" else entered.sum())
+        units = round(units * (1 - blank_shares[effect.metric]))
         ends = effect.estimate, effect.ci_low, effect.ci_high
         diluted = Estimate(*(end * triggered_share for end in ends)) if experiment.trigger else None
         yield Impact(effect.metric, effect.variant, units, Estimate(*(end * units for end in ends)), diluted)
+
+
+def _blank_share(outcome: Outcome, enrolment: Enrolment) -> float:
+    """The share of the units that have no value, and so are not among those that the effect is on."""
+    column = enrolment.rows.columns.get(outcome.parts[0].name)
+    return column.blank / float(enrolment.entered.units.sum()) if column else 0.0
 
 
 def _adds_up(outcome: Outcome, metric: MetricInfo) -> bool:

@@ -1,5 +1,9 @@
 """The arms that an experiment's keys declare, and how labels in the data are matched to them."""
 
+import re
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+
 from liftwise.definitions.models import Experiment
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import label_value
@@ -7,6 +11,7 @@ from liftwise.errors import WrongKey
 
 ADOPTION_ARMS = ("not_adopted", "adopted")
 MAX_ARMS = 50
+_WORDS_FOR_NO_ARM = ("na", "n/a", "#n/a", "<na>", "nan", "null", "undefined", "(not set)")
 
 
 def is_randomized(experiment: Experiment) -> bool:
@@ -29,6 +34,40 @@ def match_label(label: str, among: tuple[str, ...]) -> str | None:
     value = label_value(label)
     same = [other for other in among if value is not None and label_value(other) == value]
     return same[0] if len(same) == 1 else None
+
+
+def typed_arms(experiment: Experiment) -> tuple[str, ...]:
+    """The arms that `control` and `pool` name."""
+    return (*filter(None, [experiment.control]), *(arm for pool in experiment.pool.values() for arm in pool))
+
+
+def words_for_no_arm(experiment: Experiment) -> list[str]:
+    """The labels, in lower case, that mean "no arm" where no split declares the arms. A file's `missing` overrides."""
+    if experiment.sources[experiment.assignment].missing is not None:
+        return [""]
+    typed = {arm.lower() for arm in typed_arms(experiment)}
+    return ["", *(word for word in _WORDS_FOR_NO_ARM if word not in typed)]
+
+
+def plain_spelling(label: str) -> str:
+    """A label without its letter case, quotes, spaces, underscores and the hyphens between its words."""
+    return re.sub(r"""[\s_"']+|(?<=[^\W\d])-(?=\w)""", "", label.casefold())
+
+
+def misspelt_arm(label: str, arms: Iterable[str]) -> str | None:
+    """The arm of which a label is another spelling, as "Treatment " and "treatmnet" are of "treatment".
+
+    Names that differ in a number or a last letter, as "variant_a" and "variant_b" do, are different arms.
+    """
+    spelt, others = plain_spelling(label), {plain_spelling(arm): arm for arm in arms if arm != label}
+    if spelt in others:
+        return others[spelt]
+    for plain, arm in others.items():
+        is_sibling = spelt[:-1] == plain[:-1] or spelt.startswith(plain) or spelt.endswith(plain)
+        same_numbers = re.findall(r"\d+", spelt) == re.findall(r"\d+", plain)
+        if same_numbers and not is_sibling and SequenceMatcher(None, spelt, plain).ratio() >= 0.85:
+            return arm
+    return None
 
 
 def pools_by_arm(experiment: Experiment, arms: tuple[str, ...]) -> dict[str | None, str]:

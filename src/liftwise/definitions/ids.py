@@ -58,7 +58,7 @@ def link_of(experiment: Experiment, source: str) -> Link:
     """Decides how a source joins to the units, or raises if it cannot.
 
     The units' own kind of id is used if the source has it. Otherwise a source of events joins through the
-    experiment's `mapping`, and a source of attributes through another id on the assignment's row.
+    experiment's `mapping`, and a table of units through another id on the assignment's row or through the mapping.
     """
     ids, kind = ids_of(experiment, source), unit_kind(experiment)
     for name in (experiment.assignment, source):
@@ -67,11 +67,10 @@ def link_of(experiment: Experiment, source: str) -> Link:
             raise WrongKey(message, "sources", name)
     if kind in ids:
         return Link(ids[kind], kind)
-    bridging_source = experiment.mapping if experiment.sources[source].time else experiment.assignment
-    bridged_ids = ids_of(experiment, bridging_source) if bridging_source else {}
-    for other in ids:
-        if other in bridged_ids and kind in bridged_ids:
-            return Link(ids[other], other)
+    if link := mapped_link(experiment, source):
+        return link
+    if not experiment.sources[source].time and (link := direct_link(experiment, source)):
+        return link
     own = kind or ids_of(experiment, experiment.assignment)[kind]
     raise WrongKey(
         f"it has no id of the experiment's kind, '{own}'. Declare one, as unit: {{{own}: COLUMN}}, or set "
@@ -80,6 +79,28 @@ def link_of(experiment: Experiment, source: str) -> Link:
         source,
         "unit",
     )
+
+
+def direct_link(experiment: Experiment, source: str) -> Link | None:
+    """How a source joins by an id on the assignment's own row, the units' kind if it can. None if it has no such id."""
+    ids, own_ids = ids_of(experiment, source), ids_of(experiment, experiment.assignment)
+    shared = [kind for kind in (unit_kind(experiment), *ids) if kind in ids and kind in own_ids]
+    return Link(ids[shared[0]], shared[0]) if shared else None
+
+
+def mapped_link(experiment: Experiment, source: str) -> Link | None:
+    """How a source joins through the `mapping`. None if it cannot, or if it has the units' own kind of id."""
+    ids, kind = ids_of(experiment, source), unit_kind(experiment)
+    mapped_ids = ids_of(experiment, experiment.mapping) if experiment.mapping else {}
+    if kind in ids or kind not in mapped_ids:
+        return None
+    return next((Link(column, other) for other, column in ids.items() if other in mapped_ids), None)
+
+
+def attribute_sources(experiment: Experiment) -> set[str]:
+    """The tables of units that give the experiment a segment, a covariate, an exclusion or another attribute."""
+    names = [name for names in _attributes_by_key(experiment).values() for name in names]
+    return {split_reference(experiment, name)[0] for name in names} - {experiment.assignment}
 
 
 def split_reference(experiment: Experiment, name: str) -> tuple[str, str]:

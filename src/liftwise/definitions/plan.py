@@ -119,6 +119,13 @@ class Plan:
         }
         return [name for name, is_shown in applies.items() if is_shown]
 
+    def is_bare(self, part: MetricPart) -> bool:
+        """Whether a part is a column with no `agg` to say what its blanks, or a unit's several rows, mean."""
+        metric = self.experiment.metrics.get(part.name, Metric())
+        # In a table without ids, the name of a shared metric on another source means the table's own column.
+        is_shadowed = part.source is None and metric.source not in (None, self.experiment.assignment)
+        return metric.agg is None or is_shadowed
+
     @property
     def features(self) -> tuple[str, ...]:
         """The name of every column or metric that a model may use."""

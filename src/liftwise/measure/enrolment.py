@@ -6,12 +6,21 @@ from datetime import timedelta
 
 import numpy as np
 
-from liftwise.results.enrolment import Enrolment, Segment, UnitCounts
+from liftwise.measure.row_facts import row_facts
+from liftwise.results.enrolment import EMPTY_LABEL, RARE_LABELS, Enrolment, Segment, UnitCounts
 from liftwise.stats.moments import Moments
 from liftwise.warehouse.clock import DAY, EPOCH, from_micros
 from liftwise.warehouse.queries.sums import BlockMoments
+from liftwise.warehouse.units.arms import may_be_named
 from liftwise.warehouse.units.enrolled import EnrolledUnits
-from liftwise.warehouse.units.enrolment import NO_ID, NO_TIME, NOT_TRIGGERED, reason_left_out
+from liftwise.warehouse.units.enrolment import (
+    NO_ID,
+    NO_TIME,
+    NOT_TRIGGERED,
+    PLACEHOLDER_WORD,
+    SHARED_ID,
+    reason_left_out,
+)
 from liftwise.warehouse.units.headcount import UnitGroup
 
 
@@ -19,7 +28,8 @@ def enrolment_of(enrolled: EnrolledUnits, draws: BlockMoments) -> Enrolment:
     """Builds the record. `draws` are the moments of `draws_block`, which give the counts of each segment's levels."""
     headcount, plan = enrolled.headcount, enrolled.plan
     codes, grid = headcount.arms.codes, (len(plan.splits), len(headcount.arms.names))
-    known = [group for group in headcount.groups if group.label in codes and group.left_out not in (NO_ID, NO_TIME)]
+    no_units = (NO_ID, NO_TIME, PLACEHOLDER_WORD, SHARED_ID)
+    known = [group for group in headcount.groups if group.label in codes and group.left_out not in no_units]
     inside = [group for group in known if group.left_out is None]
     assigned = [group for group in known if group.left_out in (None, NOT_TRIGGERED)]
     first_day = min(group.day or 0 for group in assigned) // DAY
@@ -33,10 +43,6 @@ def enrolment_of(enrolled: EnrolledUnits, draws: BlockMoments) -> Enrolment:
             table[:, index, group.phase, codes[str(group.label)]] += group.units, group.draws
         return UnitCounts(*(table if day else table[:, 0]))
 
-    unknown: Counter[str] = Counter()
-    for group in headcount.groups:
-        if group.left_out is None and group.label not in codes:
-            unknown[group.label or "(empty)"] += group.units
     reasons = sorted({group.left_out for group in known if group.left_out is not None})
     exclusions = list(plan.experiment.exclude)
     return Enrolment(
@@ -49,7 +55,7 @@ def enrolment_of(enrolled: EnrolledUnits, draws: BlockMoments) -> Enrolment:
             reason_left_out(exclusions, reason): tally([group for group in known if group.left_out == reason])
             for reason in reasons
         },
-        unknown_arms=dict(unknown.most_common(20)),
+        unknown_arms=_unknown_arms(enrolled),
         without_id_or_time=sum(group.units for group in headcount.groups if group.left_out in (NO_ID, NO_TIME)),
         in_several_arms=sum(group.in_several_arms for group in inside),
         treated_earlier=sum(group.treated_earlier for group in inside),
@@ -62,7 +68,22 @@ def enrolment_of(enrolled: EnrolledUnits, draws: BlockMoments) -> Enrolment:
             name: Segment(enrolled.levels[name].labels, _counts_by_level(moments))
             for name, moments in draws.segments.items()
         },
+        rows=row_facts(enrolled, first_day),
     )
+
+
+def _unknown_arms(enrolled: EnrolledUnits) -> dict[str, int]:
+    """The units under each of the 20 commonest labels that are no arm and may be named, and under all others."""
+    arms = enrolled.headcount.arms
+    unknown: Counter[str] = Counter()
+    for group in enrolled.headcount.groups:
+        if group.left_out is None and group.label not in arms.codes:
+            unknown[group.label or EMPTY_LABEL] += group.units
+    commonest = sorted(unknown.items(), key=lambda each: (-each[1], each[0]))[:20]
+    named = {label: n for label, n in commonest if label == EMPTY_LABEL or may_be_named(label, n, arms.names)}
+    if others := unknown.total() - sum(named.values()):
+        named[RARE_LABELS] = others
+    return named
 
 
 def _counts_by_level(draws: Moments) -> UnitCounts:

@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from liftwise.conclude.checks.losses import ALARM as ALARM
+from liftwise.conclude.checks.losses import has_planned_split, spellings_matter
 from liftwise.conclude.presence import uneven_presence
 from liftwise.designs import ESTIMATORS
 from liftwise.designs.check import CheckedRun, Finding, check, doubt, failure, fine, warning
@@ -14,8 +16,6 @@ from liftwise.results.figures import capitalised, count, listing, p_equals
 from liftwise.stats.contrast import Floats
 from liftwise.stats.counts import independence_p_value, separation, split_p_value
 
-ALARM = 0.001
-"""The p-value below which a check speaks up."""
 TELLING_ENTRY = 0.25
 """In a cohort: the share of an arm that entered on other days, above which the entry time gives the arm away."""
 DILUTING = 0.1
@@ -24,9 +24,13 @@ MOSTLY_MIXED = 0.4
 """The share of units in several arms above which the arms are no arms at all."""
 
 
-def _has_planned_split(run: CheckedRun) -> bool:
-    """Whether all units were drawn into the arms with the same chances."""
-    return run.plan.randomized and run.plan.has_arms and not run.experiment.propensity
+def _explained_by_rows(run: CheckedRun) -> str | None:
+    """Why uneven counts say nothing yet, if a check on the rows withholds the verdict for what would cause them."""
+    if (coarser := run.enrolment.rows.coarser_unit) and "repeated_units" not in run.experiment.waive:
+        return f"These counts cannot be judged while the rows of one {coarser.column} count as separate units."
+    if spellings_matter(run) and "unknown_arms" not in run.experiment.waive:
+        return "These counts cannot be judged until the stray spellings of the arms are mended."
+    return None
 
 
 def _shares(arms: tuple[str, ...], counts: Floats) -> str:
@@ -43,7 +47,7 @@ def _some_units(number: int, enrolment: Enrolment) -> str:
 @check("sample_ratio")
 def sample_ratio(run: CheckedRun) -> Iterator[Finding]:
     """Tests for a sample ratio mismatch: arms whose sizes differ from the plan by more than chance."""
-    if not _has_planned_split(run):
+    if not has_planned_split(run):
         return
     enrolment = run.enrolment
     counts, planned = enrolment.assigned.draws.sum(axis=0), planned_shares(run.plan, enrolment)
@@ -58,6 +62,8 @@ def sample_ratio(run: CheckedRun) -> Iterator[Finding]:
         seen += f"; the plan was {_shares(enrolment.arms, planned[worst])} ({p_equals(p_value)})."
     if p_value >= ALARM:
         yield fine(seen, p_value)
+    elif cause := _explained_by_rows(run):
+        yield warning(f"{seen} {cause}", p_value)
     elif run.experiment.split is None:
         yield doubt("Check the split first", f"{seen} If that was the plan, declare it with 'split'.", p_value)
     else:
@@ -75,7 +81,7 @@ def sample_ratio_by_segment(run: CheckedRun) -> Iterator[Finding]:
     If not, the arms differ in who is in them (Simpson's paradox), unless the estimate adjusts for that column.
     """
     segments = run.enrolment.segments
-    if not (_has_planned_split(run) and segments):
+    if not (has_planned_split(run) and segments):
         return
     adjusted = run.experiment.covariates if ESTIMATORS[run.plan.method].uses_cuped else ()
     p_values = {name: independence_p_value(each.counts.draws.swapaxes(0, 1)) for name, each in segments.items()}
@@ -121,7 +127,9 @@ def entry_times(run: CheckedRun) -> Iterator[Finding]:
         f"The arms entered on different days: {apart:.0%} of one arm would have to move to match ({p_equals(p_value)})."
     )
     finding: Callable[[str, float], Finding]
-    if run.plan.randomized:
+    if cause := _explained_by_rows(run):
+        advice, finding = cause, warning
+    elif run.plan.randomized:
         advice = "Pooling such days is biased. If the split was changed, declare it in 'ramps'; else look at logging."
         finding = failure if p_value < ALARM**2 else partial(doubt, "The arms entered on different days")
     elif apart > TELLING_ENTRY and not run.experiment.adoption:
@@ -200,35 +208,6 @@ def multiple_arms(run: CheckedRun) -> Iterator[Finding]:
         last_day = run.plan.dates.day(stop)
         message += f" A ramp moved the units of phase {phase + 1}, so its outcomes end on {last_day} in all arms."
     yield doubt("Many units saw several arms: no verdict yet", message) if share > DILUTING else warning(message)
-
-
-@check("unknown_arms", passed="known arms")
-def unknown_arms(run: CheckedRun) -> Iterator[Finding]:
-    """Counts the units whose label is no arm of the split."""
-    if not run.experiment.variant:
-        return
-    unknown = run.enrolment.unknown_arms
-    if not unknown:
-        yield fine("Every unit is in a known arm.")
-        return
-    labels = ", ".join(f"{label} ({units:,})" for label, units in unknown.items())
-    yield warning(
-        f"Left out for being in no known arm: {count(sum(unknown.values()), 'unit')}, in {labels}. Add any real arm "
-        "to 'split'."
-    )
-
-
-@check("missing_ids", passed="ids present")
-def missing_ids(run: CheckedRun) -> Iterator[Finding]:
-    """Counts the assignment's rows that have no id or no time."""
-    if not (run.plan.assignment.unit or run.plan.assignment.time):
-        return
-    if rows := run.enrolment.without_id_or_time:
-        yield warning(
-            f"Dropped for having no id or no time: {count(rows, 'row')} of the assignment. Check its logging."
-        )
-    else:
-        yield fine("Every assignment row has an id and a time.")
 
 
 @check("exposed_before_start", passed="no early exposure")

@@ -5,13 +5,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 
-from liftwise.definitions.arms import ADOPTION_ARMS, MAX_ARMS, declared_arms, match_label
+import sqlalchemy as sa
+
+from liftwise.definitions.arms import (
+    ADOPTION_ARMS,
+    MAX_ARMS,
+    declared_arms,
+    match_label,
+    misspelt_arm,
+    plain_spelling,
+    typed_arms,
+    words_for_no_arm,
+)
 from liftwise.definitions.models import Experiment
 from liftwise.definitions.suggestions import suggest
-from liftwise.definitions.values import label_value
+from liftwise.definitions.values import YES_NO_WORDS, label_value
 from liftwise.errors import DataError
 from liftwise.stats.counts import STRAYS
-from liftwise.warehouse.engines.dialects import Kind
+from liftwise.warehouse.engines.dialects import Column, Kind
+
+_FEWEST_TO_NAME = 10
+"""A label that fewer units share may be somebody's e-mail address, so it is neither shown nor stored."""
+_TYPO_SHARE = 0.05
+"""A label that is a letter away from another counts as its typo only if it has under this share of its units."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +46,17 @@ def match_arms(experiment: Experiment, seen: Mapping[str, int], kind: Kind) -> A
     if not (experiment.variant or experiment.adoption):
         return Arms(("all",), {"all": 0}, "all")
     labels = tuple(sorted(seen, key=lambda label: (label_value(label) or 0, label)))
-    names = declared_arms(experiment) or _observed_arms(experiment, labels, kind)
+    names = declared_arms(experiment)
+    if not names:
+        labels = _without_strays(experiment, {label: seen[label] for label in labels})
+        names = _observed_arms(experiment, labels, kind)
     codes = _codes(experiment, names, {label: seen[label] for label in labels})
     if not codes:
+        shown = [label for label in labels[:1000] if may_be_named(label, seen[label], names)][:10]
+        held = ", ".join(shown) or ("only rare labels" if labels else "nothing")
         raise DataError(
-            f"No unit is in an arm of the split ({', '.join(names)}): '{experiment.variant}' holds "
-            f"{', '.join(labels[:10]) or 'nothing'}. Correct 'split' or 'variant'."
+            f"No unit is in an arm of the split ({', '.join(names)}): '{experiment.variant}' holds {held}. "
+            "Correct 'split' or 'variant'."
         )
     for arm in chain.from_iterable(experiment.pool.values()):
         if not match_label(arm, names):
@@ -43,6 +64,63 @@ def match_arms(experiment: Experiment, seen: Mapping[str, int], kind: Kind) -> A
     if len(names) < 2:
         raise DataError(f"Every unit is in '{names[0]}', so there is nothing to compare. Check 'variant' and 'where'.")
     return Arms(names, codes, _control(experiment, names))
+
+
+def may_be_named(label: str, units: int, arms: tuple[str, ...]) -> bool:
+    """Whether a label that is no arm may be shown and stored: many units share it, or it is spelt like an arm."""
+    return units >= _FEWEST_TO_NAME or label in arms or misspelt_arm(label, arms) is not None
+
+
+def arm_row_tests(experiment: Experiment, label: Column, kind: Kind) -> list[Column]:
+    """Conditions that a row names an arm, the surest first. A unit enters by a row that meets the surest that it can.
+
+    So a flag that reads `false` before it has loaded gives way to a named arm, while `true` and `false` may be arms.
+    """
+    if not experiment.variant:
+        return [sa.true()]
+    folded = sa.func.lower(sa.func.trim(label))
+    if names := declared_arms(experiment):
+        values = [value for name in names if (value := label_value(name)) is not None]
+        if not values:
+            return [label.in_(names)]
+        spellings = [word for word in YES_NO_WORDS if label_value(word) in values]
+        spellings += [f"{value.normalize():f}{ending}" for value in values for ending in ("", ".0")]
+        return [label.in_(names) | folded.in_(spellings), label != ""]
+    if kind != "text":
+        return [label.is_not(None)]
+    no_arm = words_for_no_arm(experiment)
+    if any(label_value(arm) == 0 for arm in typed_arms(experiment)):
+        return [folded.not_in(no_arm)]
+    return [folded.not_in([*no_arm, "true", "false"]), folded.in_(["true", "false"])]
+
+
+def _without_strays(experiment: Experiment, seen: Mapping[str, int]) -> tuple[str, ...]:
+    """The labels that are arms where no split declares them. Each rule applies only if it leaves two arms."""
+    labels, total, no_arm = tuple(seen), sum(seen.values()), words_for_no_arm(experiment)
+    typed = {match_label(arm, labels) for arm in typed_arms(experiment)}
+
+    def without(strays: list[str]) -> tuple[str, ...]:
+        dropped = set(strays) - typed
+        kept = tuple(label for label in labels if label not in dropped)
+        return kept if len(kept) > 1 else labels
+
+    def is_misspelt(label: str) -> bool:
+        ranked = sorted(labels, key=lambda each: (each not in typed, -seen[each]))
+        arm = misspelt_arm(label, ranked[: ranked.index(label)])
+        return arm is not None and (
+            plain_spelling(arm) == plain_spelling(label) or seen[label] < _TYPO_SHARE * seen[arm]
+        )
+
+    labels = without([label for label in labels if label.strip().lower() in no_arm])
+    rare = [label for label in labels if seen[label] < min(_FEWEST_TO_NAME, STRAYS * total)]
+    if sum(seen[label] for label in rare) <= _TYPO_SHARE * total:
+        labels = without(rare)
+    if len(labels) > MAX_ARMS:
+        return labels
+    folded = [label.lower() for label in labels]
+    if (experiment.control or "control" in folded) and "true" not in folded:
+        labels = without([label for label in labels if label.lower() == "false"])
+    return without([label for label in labels if is_misspelt(label)])
 
 
 def _codes(experiment: Experiment, names: tuple[str, ...], seen: Mapping[str, int]) -> dict[str, int]:
@@ -65,7 +143,7 @@ def _observed_arms(experiment: Experiment, labels: tuple[str, ...], kind: Kind) 
     """The arms' names where no split declares them: the labels, spelt as `control` or `pool` does if it names them."""
     if len(labels) > MAX_ARMS:
         raise too_many_arms(experiment)
-    typed = (*filter(None, [experiment.control]), *(arm for pool in experiment.pool.values() for arm in pool))
+    typed = typed_arms(experiment)
     # Labels such as 1.0 and True come from a program, and show as 1 and true unless they were typed so.
     machine = all(re.fullmatch(r"-?\d+\.0|True|False|TRUE|FALSE", label) for label in labels)
     if machine and set(typed) & set(labels):

@@ -47,6 +47,10 @@ class Assignment:
     attributes: dict[str, Attribute]
     metric_columns: dict[MetricPart, str]
     """The column of each metric part that comes from a table of units."""
+    log_columns: dict[MetricPart, str]
+    """Those of them that run over all of a unit's rows, because the assignment has ids and a time."""
+    columns: dict[str, Value]
+    """The assignment's own readable columns, any of which can be added to the query."""
     row_counts: dict[str, str]
     """For each joined table of units, the column that says how many of its rows have this unit's id."""
     policy_columns: dict[str, str]
@@ -81,6 +85,12 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
     policy_arms, pre_period_policies = _policies(scope)
     inputs = {name: carried for policy in pre_period_policies.values() for name, carried in policy.inputs.items()}
     metric_columns = {part: sql_name(plan, plan.columns.metric(part)) for part in parts}
+    log_columns = {
+        part: name for part, name in metric_columns.items() if unit and plan.assignment.time and part.source is None
+    }
+    values = {part: scope.log_value(part) if part in log_columns else scope.metric_value(part) for part in parts}
+    own = sources[experiment.assignment]
+    readable = [name for name in own.kinds if name not in own.faults and name != POSITION]
     query = sa.select(
         (unit.id() if unit else table.c.get(POSITION, sa.literal(0))).label("unit"),
         table.c.lw_seen_at.label("seen_at"),
@@ -88,7 +98,7 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
         _first_exclusion(scope).label("excluded"),
         *(value.label(attribute.column) for attribute, value in attributes.values()),
         *policy_arms.values(),
-        *(scope.metric_value(part).label(name) for part, name in metric_columns.items()),
+        *(values[part].label(name) for part, name in metric_columns.items()),
         *(table.c[name] for name in scope.row_counts.values()),
         *(table.c[name].label(carried) for name, carried in inputs.items()),
     )
@@ -98,6 +108,8 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
         label_kind=label.kind,
         attributes={name: attribute for name, (attribute, _) in attributes.items()},
         metric_columns=metric_columns,
+        log_columns=log_columns,
+        columns={name: scope.relation.column(name) for name in readable},
         row_counts=scope.row_counts,
         policy_columns={name: arm.name for name, arm in policy_arms.items()},
         pre_period_policies=pre_period_policies,

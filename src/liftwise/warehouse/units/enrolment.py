@@ -6,16 +6,20 @@ from typing import Any
 import sqlalchemy as sa
 
 from liftwise.definitions.arms import ADOPTION_ARMS
-from liftwise.definitions.ids import ids_of, link_of, unit_kind
+from liftwise.definitions.ids import link_of, unit_kind
 from liftwise.definitions.models import Adoption, Trigger
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column, Kind
+from liftwise.warehouse.units.arms import arm_row_tests
 from liftwise.warehouse.units.assignment import Assignment
+from liftwise.warehouse.units.logs import over_all_rows, row_contribution
+from liftwise.warehouse.units.mapping import id_pairs
+from liftwise.warehouse.units.placeholders import is_placeholder_word
 from liftwise.warehouse.units.sources import Sources, same_id
 from liftwise.warehouse.values import Value
 
-NO_ID, NO_TIME, BEFORE_START, NO_CLUSTER, NOT_TRIGGERED, TOO_RECENT = range(-1, -7, -1)
+NO_ID, NO_TIME, BEFORE_START, NO_CLUSTER, NOT_TRIGGERED, TOO_RECENT, PLACEHOLDER_WORD, SHARED_ID = range(-1, -9, -1)
 """The built-in values of the column `left_out`. From 0 up it is an exclusion's index, and null means the unit is in."""
 
 _REASONS = {
@@ -25,6 +29,8 @@ _REASONS = {
     NO_CLUSTER: "no cluster",
     NOT_TRIGGERED: "not triggered",
     TOO_RECENT: "too recent",
+    PLACEHOLDER_WORD: "placeholder id",
+    SHARED_ID: "shared id",
 }
 
 
@@ -43,18 +49,22 @@ class LinkedUnits:
 
 
 def enrol(sources: Sources, assignment: Assignment) -> Query:
-    """One row for each unit, with the assignment's columns from its first exposure, and these:
+    """One row for each unit, with the columns of its first exposure (a log's metrics cover all its rows), and these:
 
     - `assigned_at`, the time of that exposure, and `entry`, when its outcomes start;
     - `first_seen`, its earliest exposure even before the start, and `treated_earlier`, 1 if that came first;
     - `in_several_arms`, 1 or 0, and with ramps `moved_at`, when it was first seen in another arm;
+    - `own_rows`, its number of rows since the start;
     - `left_out`, the reason why it is not analysed, or null.
     """
     plan, experiment = sources.plan, sources.plan.experiment
     first = _first_rows(sources, assignment).subquery("first_rows")
-    reasons: list[tuple[Column, Any]] = [(first.c.unit.is_(None), NO_ID), (first.c.seen_at.is_(None), NO_TIME)]
+    reasons: list[tuple[Column, Any]] = [(first.c.unit.is_(None), NO_ID)]
+    if assignment.id_kind == "text":
+        reasons.append((is_placeholder_word(Value(first.c.unit, "text", sources.warehouse.dialect)), PLACEHOLDER_WORD))
+    reasons.append((first.c.seen_at.is_(None), NO_TIME))
     if plan.dates.start:
-        reasons.append((first.c.seen_at < _start(sources), BEFORE_START))
+        reasons.append((first.c.seen_at < start_of(sources), BEFORE_START))
     reasons.append((first.c.excluded.is_not(None), first.c.excluded))
     if experiment.cluster:
         reasons.append((first.c[assignment.attributes[experiment.cluster].column].is_(None), NO_CLUSTER))
@@ -72,7 +82,7 @@ def enrol(sources: Sources, assignment: Assignment) -> Query:
     return _after_event(sources, kept, assignment.id_kind, event)
 
 
-def _start(sources: Sources) -> int:
+def start_of(sources: Sources) -> int:
     """The start in microseconds. Where the assignment knows only dates, a start in mid-day takes in that whole day."""
     plan = sources.plan
     start = plan.dates.start
@@ -81,43 +91,78 @@ def _start(sources: Sources) -> int:
     return micros(start) if start else -(2**62)
 
 
+def _of_unit(aggregate: Any, table: sa.FromClause) -> Column:
+    """An aggregate over all the rows of each row's unit."""
+    return aggregate.over(partition_by=table.c.unit)  # type: ignore[no-any-return]
+
+
 def _first_rows(sources: Sources, assignment: Assignment) -> Query:
-    """Each unit's first row since the start, with `first_seen`, `in_several_arms` and `moved_at` from all its rows."""
+    """Each unit's first row in an arm since the start, with what its other rows say. Rows of nobody are all kept."""
     plan, dialect = sources.plan, sources.warehouse.dialect
     rows = assignment.query.subquery("assignment_rows")
-    never = sa.cast(sa.null(), sa.BigInteger).label("moved_at")
+    moved_at: Column = sa.cast(sa.null(), sa.BigInteger)
     if assignment.id_kind is None or plan.assignment.time is None:
-        alone = sa.literal(0).label("in_several_arms")
-        return sa.select(rows, rows.c.seen_at.label("first_seen"), alone, never)
+        alone = sa.literal(0).label("in_several_arms"), sa.literal(1).label("own_rows")
+        return sa.select(rows, rows.c.seen_at.label("first_seen"), *alone, moved_at.label("moved_at"))
 
-    def of_unit(aggregate: Any, table: sa.FromClause) -> Column:
-        return aggregate.over(partition_by=table.c.unit)  # type: ignore[no-any-return]
-
-    current = sa.case((rows.c.seen_at >= _start(sources), rows.c.label))
-    several = of_unit(sa.func.min(current), rows) != of_unit(sa.func.max(current), rows)
-    seen = sa.select(
-        rows,
-        of_unit(sa.func.min(rows.c.seen_at), rows).label("first_seen"),
-        sa.case((several, 1), else_=0).label("in_several_arms"),
-    ).subquery("seen")
+    seen = _with_unit_history(sources, assignment, rows)
     # Two arms at one instant: a hash decides, since the alphabet would favour one arm.
-    unit = Value(seen.c.unit, assignment.id_kind, dialect).text()
-    tie_break = sa.case((seen.c.in_several_arms == 1, dialect.hash(unit, seen.c.label)), else_=0)
+    unit = Value(seen.c.unit, assignment.id_kind, dialect)
+    tie_break = sa.case((seen.c.in_several_arms == 1, dialect.hash(unit.text(), seen.c.label)), else_=0)
     rest = [seen.c[column.name].nulls_last() for column in rows.c if column.name not in ("unit", "seen_at")]
-    too_early = sa.case((seen.c.seen_at >= _start(sources), 0), else_=1)
-    order = [too_early, seen.c.seen_at.nulls_last(), tie_break.nulls_last(), *rest]
+    too_early = sa.case((seen.c.seen_at >= start_of(sources), 0), else_=1)
+    order = [seen.c.label_rank, too_early, seen.c.seen_at.nulls_last(), tie_break.nulls_last(), *rest]
     place = sa.func.row_number().over(partition_by=seen.c.unit, order_by=order).label("place")
-    ranked = sa.select(seen, place).subquery("ranked")
-    moved = never
+    columns: dict[str, Column] = {each.name: each for each in seen.c if each.name not in ("label_rank", "counts_from")}
+    if assignment.log_columns:
+        columns |= over_all_rows(dialect, assignment.log_columns, seen, seen.c.seen_at >= seen.c.counts_from)
+    named = [column.label(name) for name, column in columns.items()]
+    ranked: sa.FromClause = sa.select(*named, seen.c.label_rank, place).subquery("ranked")
     if plan.dates.ramps:
-        first_label = of_unit(sa.func.max(sa.case((ranked.c.place == 1, ranked.c.label))), ranked)
-        labelled = sa.select(ranked, first_label.label("first_label")).subquery("labelled")
-        elsewhere = (labelled.c.label != labelled.c.first_label) & (labelled.c.seen_at >= _start(sources))
-        moved_at = of_unit(sa.func.min(sa.case((elsewhere, labelled.c.seen_at))), labelled).label("moved_at")
-        ranked = sa.select(labelled, moved_at).subquery("moves")
-        moved = ranked.c.moved_at.label("moved_at")
-    first = sa.select(*(ranked.c[column.name] for column in seen.c), moved)
-    return first.where((ranked.c.place == 1) | ranked.c.unit.is_(None))
+        ranked = _with_moves(sources, ranked)
+        moved_at = ranked.c.moved_at
+    is_nobody = ranked.c.unit.is_(None) | is_placeholder_word(replace(unit, column=ranked.c.unit))
+    first = sa.select(*(ranked.c[name] for name in columns), moved_at.label("moved_at"))
+    return first.where((ranked.c.place == 1) | is_nobody)
+
+
+def _with_unit_history(sources: Sources, assignment: Assignment, rows: sa.FromClause) -> sa.FromClause:
+    """Adds `first_seen`, `in_several_arms` and `own_rows`, and two columns for choosing among a unit's rows.
+
+    `label_rank` is lowest for the rows that surely name an arm. `counts_from` is the time of the first of them since
+    the start, from which a log's rows count in its metrics.
+    """
+    tests = arm_row_tests(sources.plan.experiment, rows.c.label, assignment.label_kind)
+    is_current = rows.c.seen_at >= start_of(sources)
+
+    def earliest(condition: Column) -> Column:
+        times = [_of_unit(sa.func.min(sa.case((test & condition, rows.c.seen_at))), rows) for test in tests]
+        return sa.func.coalesce(*times, rows.c.seen_at)
+
+    labels = [sa.case((test & is_current, rows.c.label)) for test in tests]
+    differ = [_of_unit(sa.func.min(label), rows) != _of_unit(sa.func.max(label), rows) for label in labels]
+    columns: dict[str, Column] = {column.name: column for column in rows.c}
+    columns |= {name: row_contribution(part, rows, name) for part, name in assignment.log_columns.items()}
+    columns |= {
+        "first_seen": earliest(sa.true()),
+        "in_several_arms": sa.case((sa.func.coalesce(*differ, sa.false()), 1), else_=0),
+        "own_rows": _of_unit(sa.func.count(sa.case((is_current, 1))), rows),
+        "label_rank": sa.case(*((test, rank) for rank, test in enumerate(tests)), else_=len(tests)),
+    }
+    if assignment.log_columns:
+        columns["counts_from"] = earliest(is_current)
+    return sa.select(*(column.label(name) for name, column in columns.items())).subquery("seen")
+
+
+def _with_moves(sources: Sources, ranked: sa.FromClause) -> sa.FromClause:
+    """Adds `moved_at`, when the unit was first seen in an arm other than its own."""
+    first_label = _of_unit(sa.func.max(sa.case((ranked.c.place == 1, ranked.c.label))), ranked).label("first_label")
+    best_rank = _of_unit(sa.func.min(ranked.c.label_rank), ranked).label("best_rank")
+    labelled = sa.select(ranked, first_label, best_rank).subquery("labelled")
+    row = labelled.c
+    elsewhere = (row.label != row.first_label) & (row.label_rank == row.best_rank) & (row.seen_at >= start_of(sources))
+    moved_at = _of_unit(sa.func.min(sa.case((elsewhere, row.seen_at))), labelled).label("moved_at")
+    return sa.select(labelled, moved_at).subquery("moves")
 
 
 def _first_events(sources: Sources, assigned: sa.FromClause, id_kind: Kind, event: Trigger) -> sa.FromClause:
@@ -187,18 +232,11 @@ def link_units(sources: Sources, enrolled: sa.FromClause, id_kind: Kind, source:
     unit, kind = Value(units.c.unit, id_kind, dialect), link_of(experiment, source).kind
     if kind == unit_kind(experiment) or experiment.mapping is None:
         return LinkedUnits(units, unit)
-    mapping, ids = sources[experiment.mapping], ids_of(experiment, experiment.mapping)
-    other = mapping.column(ids[kind])
-    joined = units.join(mapping.table, same_id(mapping.column(ids[unit_kind(experiment)]), unit))
+    pairs = id_pairs(sources, kind)
+    other, joined = pairs.other, units.join(pairs.table, same_id(pairs.unit, unit))
     order = [units.c.assigned_at, dialect.hash(unit.text()), units.c.unit]
     touch = sa.func.row_number().over(partition_by=other.column, order_by=order).label("touch")
     links = sa.select(units, other.column.label("other_id"), touch).select_from(joined)
-    if experiment.sources[experiment.mapping].time:
-        links = links.where(
-            sources.between(
-                experiment.mapping, None, sources.plan.dates.horizon(experiment.sources[experiment.mapping].lag)
-            )
-        )
     linked = links.subquery("linked")
     first = sa.select(linked).where(linked.c.touch == 1).subquery("first_touch")
     return LinkedUnits(first, replace(other, column=first.c.other_id))

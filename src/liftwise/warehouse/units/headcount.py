@@ -12,11 +12,22 @@ import sqlalchemy as sa
 from liftwise.definitions.parts import MetricPart
 from liftwise.errors import DataError, NoUnits
 from liftwise.warehouse.clock import from_micros
+from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.units.arms import Arms, match_arms, too_many_arms
 from liftwise.warehouse.units.assignment import Assignment
-from liftwise.warehouse.units.enrolment import NO_TIME, NOT_TRIGGERED, reason_left_out
+from liftwise.warehouse.units.enrolment import (
+    NO_ID,
+    NO_TIME,
+    NOT_TRIGGERED,
+    PLACEHOLDER_WORD,
+    SHARED_ID,
+    reason_left_out,
+)
+from liftwise.warehouse.units.logs import may_repeat_a_total, repeated_column, varies_column
 from liftwise.warehouse.units.phases import ClusterCounts, phased_enrolment
+from liftwise.warehouse.units.placeholders import is_default_number, most_plausible_rows, placeholder_word
 from liftwise.warehouse.units.sources import Sources
+from liftwise.warehouse.values import Value
 
 _MOST_ROWS = 200_000
 """More groups than this can only come from a `variant` column with far too many values."""
@@ -38,6 +49,10 @@ class UnitGroup(NamedTuple):
     in_several_arms: int
     treated_earlier: int
     last_entry: int | None
+    own_rows: int
+    """Their rows in the assignment."""
+    placeholder: str | None
+    """A well-known word that stood in for their id."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +71,22 @@ class Headcount:
     """The mean of each numeric attribute that has values."""
     incomplete: set[str | MetricPart]
     """The attributes, and the metric parts from tables of units, that some unit lacks."""
+    inside: list[Any]
+    """The counted rows of the groups that are analysed, with every column of the count."""
+    most_rows: int | None
+    """Ids were left out as placeholders for having more rows than this; None if none was."""
 
 
 def count_units(sources: Sources, assignment: Assignment) -> Headcount:
     """Enrols the units and counts them. Raises DataError if there are none, or if their ids repeat."""
-    plan, warehouse = sources.plan, sources.warehouse
+    plan = sources.plan
     enrolled, clusters = phased_enrolment(sources, assignment)
-    rows = [row._mapping for row in warehouse.rows(_count_query(sources, assignment, enrolled), "Count the units")]
-    if len(rows) >= _MOST_ROWS:
-        raise too_many_arms(plan.experiment)
-    _refuse_repeats(sources, assignment, enrolled, rows)
+    rows = _count(sources, assignment, enrolled)
+    _refuse_joins(sources, assignment, rows)
+    most_rows = _find_shared_ids(sources, assignment, enrolled, rows)
+    if most_rows is not None:
+        enrolled = without_shared_ids(sources, assignment, enrolled, most_rows)
+        rows = _count(sources, assignment, enrolled)
     groups = [UnitGroup(*(_as_int(row[field]) for field in UnitGroup._fields)) for row in rows]
     inside = [row for row in rows if row["left_out"] is None]
     _refuse_empty(sources, groups)
@@ -74,16 +95,32 @@ def count_units(sources: Sources, assignment: Assignment) -> Headcount:
         if group.label and group.left_out in (None, NOT_TRIGGERED):
             seen[group.label] += group.units
     means, incomplete = _means_and_gaps(assignment, inside)
+    arms = match_arms(plan.experiment, seen, assignment.label_kind)
     return Headcount(
         table=enrolled,
         groups=groups,
-        arms=match_arms(plan.experiment, seen, assignment.label_kind),
+        arms=arms,
         clusters=clusters,
         first_seen=from_micros(min(row["first_seen"] for row in inside)),
         stops=_stops(sources, inside),
         means=means,
         incomplete=incomplete,
+        inside=[row for row in inside if row["label"] in arms.codes],
+        most_rows=most_rows,
     )
+
+
+def present_column(name: str) -> str:
+    """The column of the count that says how many of a group's units have a value in the column `name`."""
+    return f"{name}_present"
+
+
+def _count(sources: Sources, assignment: Assignment, enrolled: sa.FromClause) -> list[Any]:
+    query = _count_query(sources, assignment, enrolled)
+    rows = [row._mapping for row in sources.warehouse.rows(query, "Count the units")]
+    if len(rows) >= _MOST_ROWS:
+        raise too_many_arms(sources.plan.experiment)
+    return rows
 
 
 def _as_int(value: Any) -> Any:
@@ -101,7 +138,13 @@ def _count_query(sources: Sources, assignment: Assignment, enrolled: sa.FromClau
     ]
     unit = sa.select(enrolled, *days).subquery("dated").c
     keys = [unit.left_out, unit.label, unit.day, unit.entry_day, unit.phase, unit.moved_in]
+    identifier = Value(unit.unit, assignment.id_kind or "integer", sources.warehouse.dialect)
+    suspect_rows = sa.case(((unit.in_several_arms == 1) | is_default_number(identifier), unit.own_rows))
+    word = sa.case((unit.left_out == PLACEHOLDER_WORD, placeholder_word(identifier)))
     columns = [
+        sa.func.sum(unit.own_rows).label("own_rows"),
+        sa.func.max(suspect_rows).label("suspect_rows"),
+        sa.func.max(word).label("placeholder"),
         sa.func.count().label("units"),
         sa.func.sum(unit.counts_as_draw).label("draws"),
         sa.func.sum(unit.in_several_arms).label("in_several_arms"),
@@ -113,30 +156,82 @@ def _count_query(sources: Sources, assignment: Assignment, enrolled: sa.FromClau
     for name in assignment.row_counts.values():
         repeated = sa.case((unit[name] > 1, sources.warehouse.dialect.text(unit.unit)))
         columns.append(sa.func.min(repeated).label(f"{name}_example"))
-    columns += [sa.func.count(unit[name]).label(f"{name}_count_query") for name in assignment.metric_columns.values()]
+    counted = [*assignment.row_counts.values(), *assignment.metric_columns.values()]
+    counted += map(varies_column, assignment.log_columns.values())
+    columns += [sa.func.count(unit[name]).label(present_column(name)) for name in counted]
+    for name in (repeated_column(name) for part, name in assignment.log_columns.items() if may_repeat_a_total(part)):
+        columns.append(sa.func.count(sa.func.nullif(unit[name], 0)).label(present_column(name)))
+        columns += [sa.func.min(unit[name]).label(f"{name}_min"), sa.func.max(unit[name]).label(f"{name}_max")]
     for attribute in assignment.attributes.values():
-        columns.append(sa.func.count(unit[attribute.column]).label(f"{attribute.column}_count_query"))
+        columns.append(sa.func.count(unit[attribute.column]).label(present_column(attribute.column)))
         if not attribute.is_label:
             columns.append(sa.func.sum(unit[attribute.column]).label(f"{attribute.column}_sum"))
     return sa.select(*keys, *columns).group_by(*keys).limit(_MOST_ROWS)
 
 
-def _refuse_repeats(sources: Sources, assignment: Assignment, enrolled: sa.FromClause, rows: list[Any]) -> None:
-    """Raises DataError if a table of units has several rows for one id.
-
-    The joined tables are looked at first, since a repeat in one of them repeats the assignment's row too.
-    """
-    found = {source: [row[f"{column}_example"] for row in rows] for source, column in assignment.row_counts.items()}
-    if assignment.id_kind and sources.plan.assignment.time is None:
-        repeated = sa.select(enrolled.c.unit).group_by(enrolled.c.unit).having(sa.func.count() > 1).subquery("repeated")
-        first = sa.select(sa.func.min(sources.warehouse.dialect.text(repeated.c.unit)))
-        found[sources.plan.experiment.assignment] = sources.warehouse.rows(first, "Look for repeated units")[0]
-    for source, ids in found.items():
-        if examples := [each for each in ids if each is not None]:
+def _refuse_joins(sources: Sources, assignment: Assignment, rows: list[Any]) -> None:
+    """Raises DataError if a joined table of units has several rows for one id, or a row for no unit at all."""
+    for source, column in assignment.row_counts.items():
+        if examples := [each for row in rows if (each := row[f"{column}_example"]) is not None]:
+            raise DataError(_repeats_message(source, min(examples)))
+        if rows and not any(row[present_column(column)] for row in rows):
+            via = " or the mapping's" if sources.plan.experiment.mapping else ""
             raise DataError(
-                f"Source '{source}' has more than one row for the unit {min(examples)}, and no 'time'. Remove "
-                "the repeated rows, or name the column that orders them with 'time'."
+                f"Source '{source}' has a row for none of the experiment's units, so all that is read from it would "
+                f"be empty. Check that its 'unit' holds the same ids, spelt the same way, as the assignment's{via}. "
+                "If it is right that none is there, remove the keys that read it."
             )
+
+
+def _repeats_message(source: str, example: str) -> str:
+    return (
+        f"Source '{source}' has more than one row for the unit {example}, and no 'time'. Remove "
+        "the repeated rows, or name the column that orders them with 'time'."
+    )
+
+
+def _find_shared_ids(sources: Sources, assignment: Assignment, enrolled: sa.FromClause, rows: list[Any]) -> int | None:
+    """The `most_rows` of a Headcount. Raises DataError if an assignment with no `time` repeats a real id.
+
+    An id is a placeholder if it has implausibly many rows, and is either in several arms or is 0 or -1.
+    """
+    if assignment.id_kind is None:
+        return None
+    identified = [row for row in rows if row["left_out"] not in (NO_ID, PLACEHOLDER_WORD)]
+    limit = most_plausible_rows(*(int(sum(row[name] for row in identified)) for name in ("own_rows", "units")))
+    if sources.plan.assignment.time:
+        return limit if any((row["suspect_rows"] or 0) > limit for row in identified) else None
+    dialect, row = sources.warehouse.dialect, enrolled.c
+    has_id = row.unit.is_not(None) & (sa.func.coalesce(row.left_out, 0) != PLACEHOLDER_WORD)
+    repeated = sa.select(row.unit).where(has_id).group_by(row.unit).having(sa.func.count() > 1)
+    any_repeated = sa.select(sa.func.count()).select_from(repeated.subquery("repeated"))
+    if not sources.warehouse.rows(any_repeated, "Look for repeated units")[0][0]:
+        return None
+    is_suspect = (sa.func.min(row.label) != sa.func.max(row.label)) | is_default_number(
+        Value(row.unit, assignment.id_kind, dialect)
+    )
+    real = repeated.having(sa.case((is_suspect & (sa.func.count() > limit), 0), else_=1) == 1).subquery("real_ids")
+    ((example,),) = sources.warehouse.rows(sa.select(sa.func.min(dialect.text(real.c.unit))), "Find a repeated unit")
+    if example is not None:
+        advice = "If each row is a visit, and visits are what you compare, name the id as 'cluster' in place of 'unit'."
+        raise DataError(f"{_repeats_message(sources.plan.experiment.assignment, example)} {advice}")
+    return limit
+
+
+def without_shared_ids(
+    sources: Sources, assignment: Assignment, enrolled: sa.FromClause, most_rows: int
+) -> sa.FromClause:
+    """The enrolled units, with those left out whose id is a placeholder by its number of rows."""
+    row = enrolled.c
+    is_shared: Column
+    if sources.plan.assignment.time:
+        identifier = Value(row.unit, assignment.id_kind or "text", sources.warehouse.dialect)
+        is_shared = (row.own_rows > most_rows) & ((row.in_several_arms == 1) | is_default_number(identifier))
+    else:
+        is_shared = sa.func.count().over(partition_by=row.unit) > most_rows
+    is_known = row.left_out.in_([NO_ID, PLACEHOLDER_WORD])
+    left_out = sa.case((is_known, row.left_out), (is_shared, SHARED_ID), else_=row.left_out).label("left_out")
+    return sa.select(*(left_out if column.name == "left_out" else column for column in row)).subquery("real_units")
 
 
 def _refuse_empty(sources: Sources, groups: list[UnitGroup]) -> None:
@@ -172,10 +267,10 @@ def _means_and_gaps(assignment: Assignment, rows: list[Any]) -> tuple[dict[str, 
 
     means, units = {}, summed("units")
     incomplete: set[str | MetricPart] = {
-        part for part, column in assignment.metric_columns.items() if summed(f"{column}_count_query") < units
+        part for part, column in assignment.metric_columns.items() if summed(present_column(column)) < units
     }
     for name, attribute in assignment.attributes.items():
-        present = summed(f"{attribute.column}_count_query")
+        present = summed(present_column(attribute.column))
         if present < units:
             incomplete.add(name)
         if present and not attribute.is_label:

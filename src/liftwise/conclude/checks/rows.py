@@ -1,0 +1,187 @@
+"""Checks on what the assignment's rows are: visits or users, a log or totals, blanks or zeros, and whole days."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+
+import numpy as np
+
+from liftwise.definitions.parts import MetricPart
+from liftwise.designs.check import CheckedRun, Finding, check, doubt, fine, waiting, warning
+from liftwise.results.enrolment import MetricColumn
+from liftwise.results.figures import count
+from liftwise.stats.contrast import Floats
+from liftwise.stats.rhythm import WEEK, Gap, find_gaps
+
+MOSTLY_BLANK = 0.5
+"""The share of units with no value above which a bare column needs an `agg` for a final verdict."""
+OFTEN_BLANK = 0.2
+"""The share above which it gets a warning."""
+ABRUPT = 0.3
+"""Enrolment may slow down freely. Only a fall below this share of the expected units counts as a gap."""
+STEADY_DAYS = 5
+"""The days of enrolment that must come before a gap."""
+
+
+@check("repeated_units", passed="rows are units")
+def repeated_units(run: CheckedRun) -> Iterator[Finding]:
+    """Speaks up where a column's repeats stay in one arm, so that the arms were drawn by it and not by row."""
+    if found := run.enrolment.rows.coarser_unit:
+        noun = "unit" if run.plan.assignment.unit else "row"
+        yield doubt(
+            f"One {found.column} counts several times: no verdict yet",
+            f"Among {count(found.rows, noun)} looked at, {count(found.repeated, 'value')} of {found.column} repeat. "
+            f"Only {found.mixed:,} are in several arms, where chance would give {found.mixed_by_chance:,}. So the arms "
+            f"were drawn by {found.column}, and the intervals are too narrow. Add 'cluster: {found.column}'. If that "
+            "column only follows from the arm, waive 'repeated_units'.",
+        )
+
+
+def _columns(run: CheckedRun) -> Iterator[tuple[MetricPart, MetricColumn]]:
+    """Each part of a measured outcome that comes from a table of units or from the assignment's own rows."""
+    measured = [outcome for outcome in run.plan.outcomes if outcome.name in run.evidence.metrics]
+    parts = {part.name: part for outcome in measured for part in outcome.parts}
+    for name, column in run.enrolment.rows.columns.items():
+        if name in parts:
+            yield parts[name], column
+
+
+def _deciding_with(run: CheckedRun, names: Sequence[str]) -> list[str]:
+    """The primary metrics and guardrails that have a part with one of these names."""
+    users = [each.name for each in run.plan.outcomes if any(part.name in names for part in each.parts)]
+    return [name for name in run.deciding() if name in users]
+
+
+def _doubt_if_deciding(run: CheckedRun, part: MetricPart, heading: str, message: str) -> Finding:
+    """A secondary metric decides nothing, so a fault in one is only a warning."""
+    metrics = _deciding_with(run, [part.name])
+    return doubt(f"{heading}: no verdict yet", message, metrics=metrics) if metrics else warning(message)
+
+
+@check("rows_per_unit")
+def rows_per_unit(run: CheckedRun) -> Iterator[Finding]:
+    """Speaks up where a unit has several rows, and the definition does not settle how they make one number."""
+    units, as_events = run.enrolment.entered.units.sum(), f"'source: {run.experiment.assignment}'"
+    for part, column in _columns(run):
+        heading, seen = f"A unit has several values of {part.name}", f"{part.name} differs between the rows of "
+        seen += f"{count(column.varying, 'unit')} ({column.varying / units:.1%})"
+        if column.repeats_a_total:
+            message = (
+                f"{part.name} adds up a unit's rows, but every unit has the same value on all of its rows. If that is "
+                f"the unit's total, it is counted several times: use 'agg: max'. If each row adds, give it {as_events}."
+            )
+            yield _doubt_if_deciding(run, part, f"{part.name} may be counted several times", message)
+            continue
+        if column.varying and part.aggregation.is_quantile:
+            message = f"{seen}, and only each one's first is read. For a quantile of all rows, give it {as_events}."
+        elif column.varying and run.plan.is_bare(part):
+            message = (
+                f"{seen}, and their mean is shown. Say how they combine: 'metrics: {{{part.name}: {{agg: sum}}}}' for "
+                "a total, or 'agg: mean', 'max' or 'any'."
+            )
+        else:
+            continue
+        matters = run.could_move(_deciding_with(run, [part.name]), column.varying / units)
+        yield _doubt_if_deciding(run, part, heading, message) if matters else warning(message)
+
+
+@check("blank_values")
+def blank_values(run: CheckedRun) -> Iterator[Finding]:
+    """Speaks up where a column with no `agg` is often blank, as revenue is for those who bought nothing."""
+    units = run.enrolment.entered.units.sum()
+    for part, column in _columns(run):
+        share = column.blank / units
+        if share <= OFTEN_BLANK or part.where or not run.plan.is_bare(part) or _blanks_cancel(run, part):
+            continue
+        message = (
+            f"{part.name} is blank for {share:.0%} of units, and only the others are compared. If a blank means 0, "
+            f"write 'metrics: {{{part.name}: {{agg: sum}}}}'. To compare only those with a value, write 'agg: mean'."
+        )
+        heading = f"{part.name} is mostly blank"
+        yield _doubt_if_deciding(run, part, heading, message) if share > MOSTLY_BLANK else warning(message)
+
+
+def _blanks_cancel(run: CheckedRun, part: MetricPart) -> bool:
+    """Whether the part is only in ratios whose two parts have as many blanks, so that zeros would change nothing."""
+    columns = run.enrolment.rows.columns
+    return all(
+        len(outcome.parts) == 2
+        and all(each.name in columns and columns[each.name].blank == columns[part.name].blank for each in outcome.parts)
+        for outcome in run.plan.outcomes
+        if part.name in [each.name for each in outcome.parts]
+    )
+
+
+@check("assignment_days", passed="no days missing")
+def assignment_days(run: CheckedRun) -> Iterator[Finding]:
+    """Looks for days on which the assignment's rows are missing after a steady flow.
+
+    Exposures that are missing in all arms bias nothing, and many tests stop enrolling and only observe, so that has
+    no consequence. It has one where the rows are a log that holds the metrics too.
+    """
+    if not run.plan.assignment.time:
+        return
+    log_gaps = list(_gaps_in_log(run))
+    yield from log_gaps
+    entries = _whole_days(run, run.enrolment.assigned.units.sum(axis=(1, 2)))
+    if log_gaps or len(entries) <= STEADY_DAYS:
+        return
+    gaps = [gap for gap in find_gaps(entries, low=ABRUPT) if gap.first >= STEADY_DAYS and _is_real(run, entries, gap)]
+    for gap in gaps[:3]:
+        yield warning(
+            f"{_days_of(run, gap)}, {count(gap.seen, 'unit')} entered where about {gap.expected:,.0f} were expected. "
+            "That biases nothing if it is so in all arms. Unless enrolment was stopped on purpose, reload those days."
+        )
+    if not gaps:
+        yield fine("Enrolment has no hole and no abrupt stop.")
+
+
+def _gaps_in_log(run: CheckedRun) -> Iterator[Finding]:
+    """The gaps in a log whose rows make a deciding metric. Missing rows there are missing outcomes."""
+    names = [part.name for part, column in _columns(run) if column.varying or _adds_own_rows(part)]
+    metrics = _deciding_with(run, names)
+    if not (metrics and run.enrolment.rows.log_days):
+        return
+    rows = _whole_days(run, np.array(run.enrolment.rows.log_days, dtype=float))
+    last_entry = int(np.flatnonzero(run.enrolment.assigned.units.sum(axis=(1, 2)))[-1])
+    for gap in find_gaps(rows, fades_from=last_entry + 1):
+        if not _is_real(run, rows, gap):
+            continue
+        seen = (
+            f"{_days_of(run, gap)}, the assignment has {count(gap.seen, 'row')} where about {gap.expected:,.0f} were "
+            "expected. Its rows hold the metrics, so those days' outcomes are missing."
+        )
+        if gap.last == len(rows) - 1:
+            advice = f"Reload it or, if the test stopped then, set 'end: {_date(run, gap.first - 1)}'."
+            yield waiting(f"{seen} {advice}", metrics)
+        else:
+            advice = "Reload them or, if nothing happened on those days, waive 'assignment_days'."
+            yield doubt("Days are missing from the log: no verdict yet", f"{seen} {advice}", metrics=metrics)
+
+
+def _adds_own_rows(part: MetricPart) -> bool:
+    return part.source is None and part.aggregation.grows_with_activity
+
+
+def _whole_days(run: CheckedRun, counts: Floats) -> Floats:
+    """Daily counts through the last whole day that was read. With no `end`, they stop where the rows do."""
+    dates = run.plan.dates
+    days = (dates.day(dates.cutoff(dates.horizon(run.plan.entry_lag))) - run.enrolment.first_day).days
+    if dates.end is None:
+        days = min(days, int(np.flatnonzero(counts).max(initial=0)))
+    return np.pad(counts, (0, max(days - len(counts), 0)))[: max(days, 0)]
+
+
+def _is_real(run: CheckedRun, counts: Floats, gap: Gap) -> bool:
+    """Whether a gap follows a steady flow, unlike the tail of an e-mail, and is more than a first quiet weekend."""
+    before = counts[max(gap.first - WEEK, 0) : gap.first]
+    is_weekend = all(_date(run, day).weekday() >= 5 for day in range(gap.first, gap.last + 1))
+    return bool(np.median(before) >= ABRUPT * before.max()) and not (is_weekend and len(counts) < 2 * WEEK)
+
+
+def _date(run: CheckedRun, day: int) -> date:
+    return run.enrolment.first_day + timedelta(days=day)
+
+
+def _days_of(run: CheckedRun, gap: Gap) -> str:
+    first, last = _date(run, gap.first), _date(run, gap.last)
+    return f"On {first}" if first == last else f"From {first} to {last}"
