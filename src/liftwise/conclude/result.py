@@ -9,6 +9,7 @@ from liftwise.conclude.answers import answers_of
 from liftwise.conclude.candidates import candidates_of
 from liftwise.conclude.cate import cate_summaries
 from liftwise.conclude.checks import run_checks
+from liftwise.conclude.day_faults import daily_volumes
 from liftwise.conclude.effects import judge, segment_tests
 from liftwise.conclude.impact import impacts_of
 from liftwise.conclude.methods import describe_methods, describe_study
@@ -44,7 +45,8 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         for each in candidates
         if each.contrast and each.effect.headline and each.effect.segment is None
     }
-    checks = run_checks(CheckedRun(plan, evidence, comparison, contrasts))
+    checked = CheckedRun(plan, evidence, comparison, contrasts)
+    checks = run_checks(checked)
     awaited = [
         each.name for each in plan.outcomes if any(check.waits and check.bears_on(each.name) for check in checks)
     ]
@@ -75,6 +77,7 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         accuracy=evidence.supposed.accuracy,
         study=describe_study(plan, models, comparison.names),
         entered=_entered_by_day(comparison, enrolment) if plan.assignment.time else {},
+        volumes=tuple(daily_volumes(checked)),
         left_out={reason: _by_arm(comparison, lost.units.sum(axis=0)) for reason, lost in enrolment.left_out.items()},
         methods=tuple(describe_methods(plan, evidence)),
         sql=evidence.sql,

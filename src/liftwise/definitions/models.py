@@ -64,6 +64,9 @@ class Source(Keys):
     """How `time`, and a file's other dates, are spelt when not ISO, in `strptime` codes, as `"%d/%m/%Y"`."""
     lag: Duration = timedelta(0)
     """How long rows take to arrive. Nothing later than `as_of` less this is read."""
+    key: Names = ()
+    """The column, or columns, that identify an event. Of rows with one key, only the earliest counts. Rows with an
+    empty key all count."""
     where: str | None = None
     """SQL: the rows to keep."""
     columns: dict[Label, Label] = {}
@@ -94,6 +97,8 @@ class Source(Keys):
                 raise WrongKey("this says how to read a 'file'. Remove it.", key)
         if self.time is None and (self.lag or (self.time_format and not self.file)):
             raise WrongKey("this needs 'time'. Name the column.", "lag" if self.lag else "time_format")
+        if self.time is None and self.key:
+            raise WrongKey("this identifies an event, so it needs 'time'. Name the column.", "key")
         return self
 
 
@@ -109,7 +114,8 @@ class Metric(Keys):
     where: str | None = None
     """SQL: the rows that count."""
     window: Window | None = None
-    """The time after entry that counts: `7d` or `[7d, 14d]`. A unit counts once its window has closed."""
+    """The time after entry that counts: `7d`, `[7d, 14d]`, or `[-1h, 7d]` to start before entry. A unit counts once
+    its window has closed."""
     after: Label | None = None
     """A funnel step: only events after the first event of that metric count."""
     cap: Probability | None = None
@@ -267,7 +273,10 @@ class Experiment(Shared):
     pre_period: Duration = timedelta(days=56)
     """How much history adjusts each metric."""
     pre_period_end: Literal["first_exposure", "start"] = "first_exposure"
-    """Where that history ends. `start` serves exposures that are logged late."""
+    """Where that history ends: at each unit's first exposure, or at the start for all units."""
+    count_before_entry: Duration = timedelta(0)
+    """For exposures that are logged late: metrics that count from entry start this much earlier, and the pre-period
+    ends there."""
     decision: Decision | None = None
     """What the team did. Its date cuts the data off."""
 

@@ -32,6 +32,12 @@ class MetricPart:
         """Whether it is computed from a source of events rather than from a table of units."""
         return self.horizon is not None
 
+    def opens(self, count_before_entry: timedelta) -> timedelta:
+        """When its events start to count, relative to entry, under the experiment's `count_before_entry`."""
+        if self.window and self.window[0] > timedelta(0):
+            return self.window[0]
+        return min(self.window[0] if self.window else timedelta(0), -count_before_entry)
+
     @property
     def chain(self) -> tuple["MetricPart", ...]:
         """The steps of its funnel in order, ending with itself."""

@@ -92,12 +92,22 @@ def _percent_as_fraction(value: Any) -> Any:
     return _as_share(value) if str(value).strip().endswith("%") else value
 
 
+def _as_offset(value: Any) -> timedelta:
+    """Parses a time relative to entry, such as `7d` or `-1h`."""
+    if isinstance(value, timedelta):
+        return -_as_duration(-value) if value < timedelta(0) else _as_duration(value)
+    text = str(value).strip()
+    return -_as_duration(text[1:]) if text.startswith("-") else _as_duration(text)
+
+
 def _as_window(value: Any) -> tuple[timedelta, timedelta]:
-    """Parses a window after entry as (from, to): `7d` is days 0 to 7, and `[7d, 14d]` is days 7 to 14."""
+    """Parses a window as (from, to): `7d` is days 0 to 7 after entry, and `[-1h, 7d]` starts an hour before entry."""
     ends = value if isinstance(value, list | tuple) else [0, value]
-    if len(ends) != 2 or _as_duration(ends[0]) >= _as_duration(ends[1]):
+    if len(ends) != 2 or _as_offset(ends[0]) >= _as_offset(ends[1]):
         raise ValueError("expected a length (7d) or [from, to] with from before to ([7d, 14d]).")
-    return _as_duration(ends[0]), _as_duration(ends[1])
+    if _as_offset(ends[1]) <= timedelta(0):
+        raise ValueError("a window must end after entry, as in [-1h, 7d].")
+    return _as_offset(ends[0]), _as_offset(ends[1])
 
 
 def _as_names(value: Any) -> tuple[str, ...]:

@@ -7,11 +7,12 @@ import numpy as np
 from liftwise.definitions.plan import Outcome
 from liftwise.designs import design_of
 from liftwise.measure.enrolment import enrolment_of
+from liftwise.measure.sources import measure_sources
 from liftwise.results.enrolment import Enrolment
 from liftwise.results.evidence import MetricEvidence
-from liftwise.results.sources import SourceActivity
+from liftwise.results.sources import JUST_BEFORE, SourceActivity
 from liftwise.stats.moments import Moments
-from liftwise.warehouse.clock import from_micros
+from liftwise.warehouse.queries.activity import ActivityCounters
 from liftwise.warehouse.queries.blocks import (
     OutcomeBlock,
     draws_block,
@@ -23,7 +24,6 @@ from liftwise.warehouse.queries.blocks import (
 from liftwise.warehouse.queries.moments import read_moments
 from liftwise.warehouse.queries.sums import BlockMoments, TableTotals
 from liftwise.warehouse.units.table import UnitTable
-from liftwise.warehouse.units.unit_query import activity_columns
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,16 @@ class MainScan:
 
 
 def scan_unit_table(units: UnitTable, outcomes: list[Outcome]) -> MainScan:
-    """Reads the moments of these metrics, and all that can ride along, in one statement."""
+    """Reads the moments of these metrics, and all that can ride along, and then the sources' days."""
     planned = outcome_blocks(units, outcomes, adjusted=design_of(units.plan).from_moments)
     presence_blocks = {each.name: found for each in outcomes if (found := presence_block(units, each))}
     blocks = [draws_block(units), *(each.block for each in planned), *presence_blocks.values()]
-    wanted_totals = _table_totals(units, planned)
-    (draws, *measured), totals = read_moments(units.warehouse, experiment_grid(units), blocks, "Moments", wanted_totals)
+    counters = ActivityCounters(units, JUST_BEFORE)
+    wanted_totals = _table_totals(units, planned) | counters.totals
+    grid = experiment_grid(units)
+    scanned, totals = read_moments(units.warehouse, grid, [*blocks, *counters.blocks], "Moments", wanted_totals)
+    draws, *measured = scanned[: len(blocks)]
+    sources = measure_sources(units, counters, scanned[len(blocks) :], totals)
 
     presence = {name: each.overall for name, each in zip(presence_blocks, measured[len(planned) :], strict=True)}
     metrics = {}
@@ -52,7 +56,7 @@ def scan_unit_table(units: UnitTable, outcomes: list[Outcome]) -> MainScan:
             zeros_and_ones = not totals[_other_values(block.outcome)] and bool(moments.overall.sums[..., 1].any())
         name = block.outcome.name
         metrics[name] = _metric_evidence(units, block, moments, presence.get(name), zeros_and_ones=zeros_and_ones)
-    return MainScan(enrolment_of(units.enrolled, draws), metrics, _source_activity(units, totals))
+    return MainScan(enrolment_of(units.enrolled, draws), metrics, sources)
 
 
 def _other_values(outcome: Outcome) -> str:
@@ -63,10 +67,6 @@ def _other_values(outcome: Outcome) -> str:
 def _table_totals(units: UnitTable, planned: list[OutcomeBlock]) -> TableTotals:
     """The aggregates over the whole table that the scan takes beside the moments."""
     totals: TableTotals = {}
-    for names in activity_columns(units.enrolled).values():
-        totals[names.rows] = "sum", units.table.c[names.rows]
-        totals[names.unjoined] = "sum", units.table.c[names.unjoined]
-        totals[names.newest] = "max", units.table.c[names.newest]
     if units.cluster is not None:  # Moments of clusters' totals cannot tell what values single units have.
         for each in planned:
             totals[_other_values(each.outcome)] = "max", is_neither_zero_nor_one(units, each.block)
@@ -99,17 +99,3 @@ def _largest_share(measured: BlockMoments) -> float | None:
     if not (np.isfinite(scatter) and scatter > rounding_error):
         return None
     return min(measured.largest_deviation**2 / scatter, 1.0)
-
-
-def _source_activity(units: UnitTable, totals: dict[str, float | None]) -> dict[str, SourceActivity]:
-    """How many events each source had, how many belong to no unit, and when the last one happened."""
-    activity = {}
-    for source, names in activity_columns(units.enrolled).items():
-        newest = totals[names.newest]
-        activity[source] = SourceActivity(
-            rows=int(totals[names.rows] or 0),
-            unjoined=int(totals[names.unjoined] or 0),
-            newest=None if newest is None else from_micros(newest),
-            daily=units.enrolled.sources.time(source).daily,
-        )
-    return activity

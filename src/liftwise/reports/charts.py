@@ -6,6 +6,7 @@ The templates draw it as SVG, so that it takes the page's colours in every mode 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import groupby
 from math import ceil, floor, log10
 from statistics import median
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from liftwise.results import figures, wording
 from liftwise.results.checks import BALANCED
 from liftwise.results.result import Estimate, MetricInfo
+from liftwise.results.sources import DailyVolume
 
 _MOST_TICKS = 6
 _CHARACTERS_ACROSS = 28
@@ -177,6 +179,43 @@ def enrolment(entered: dict[str, Sequence[tuple[date, int]]]) -> Plot:
     most = max(units for days in entered.values() for _, units in days)
     y = Axis(0, 1.06 * max(most, 1)).labelled(_whole_label, horizontal=False)
     return Plot(_horizontal_axis([day for day, _ in next(iter(entered.values()))]), y)
+
+
+@dataclass(frozen=True)
+class DayBar:
+    """One day of a chart of volume. `left` and `width` span the whole day."""
+
+    left: float
+    width: float
+    height: float
+    flag: str | None
+    text: str
+
+
+def volume(daily: DailyVolume) -> tuple[Plot, list[DayBar]]:
+    """Lays out a source's rows as a bar for each day."""
+    ticks = _horizontal_axis(daily.days)
+    x = Axis(ticks.low - 0.5, ticks.high + 0.5)
+    days_apart = (ticks.high - ticks.low) / 100
+    x = Axis(x.low, x.high, tuple((x(ticks.low + position * days_apart), label) for position, label in ticks.ticks))
+    y = Axis(0, 1.06 * max(*daily.rows, 1)).labelled(_whole_label, horizontal=False)
+    flags, width, bars = dict(daily.flagged), round(100 / len(daily.days), 2), []
+    for index, (day, rows) in enumerate(zip(daily.days, daily.rows, strict=True)):
+        text = f"{figures.day(day)}: {figures.count(rows, 'row')}"
+        if by_arm := [f"{counts[index]:,} in {arm}" for arm, counts in daily.by_arm.items() if counts[index]]:
+            text += f"; since entry, {'about ' if daily.sampled else ''}{figures.listing(by_arm)}"
+        bars.append(DayBar(x(_as_number(day) - 0.5), width, y(rows), flags.get(day), text))
+    return Plot(x, y), bars
+
+
+def flagged_spans(daily: DailyVolume) -> list[str]:
+    """The flagged days in words, such as "10 Mar 2026 to 12 Mar 2026: no rows"."""
+    flags, spans = dict(daily.flagged), []
+    for flag, group in groupby(daily.days, flags.get):
+        first, *others = map(figures.day, group)
+        if flag:
+            spans.append(f"{first} to {others[-1]}: {flag}" if others else f"{first}: {flag}")
+    return spans
 
 
 def mirrored(above: Sequence[int], below: Sequence[int]) -> tuple[Plot, list[tuple[str, bool]]]:

@@ -9,6 +9,7 @@ from liftwise.results.checks import CheckResult
 from liftwise.results.evidence import Comparability
 from liftwise.results.figures import arm
 from liftwise.results.history import Reanalysis
+from liftwise.results.sources import DailyVolume
 from liftwise.results.whatif import Accuracy
 
 JSON_FORMAT = 1
@@ -247,6 +248,8 @@ class Result:
     study: Study | None = None
     entered: dict[str, tuple[tuple[date, int], ...]] = field(default_factory=dict)
     """By arm: the units that entered on each day."""
+    volumes: tuple[DailyVolume, ...] = ()
+    """Each source's rows by day."""
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)
     """By reason, then arm."""
     methods: tuple[str, ...] = ()
@@ -276,7 +279,7 @@ class Result:
 
     def to_json(self) -> str:
         """The public format, on one line."""
-        listed = ("checks", "effects", "impacts", "courses", "segment_tests", "responses")
+        listed = ("checks", "effects", "impacts", "courses", "segment_tests", "responses", "volumes")
         supposed = ("population", "policies", "accuracy")
         public = {
             "format": JSON_FORMAT,

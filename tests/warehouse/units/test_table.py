@@ -170,13 +170,19 @@ def test_quantiles_are_exact_in_every_arm_and_level(warehouse):
 
 
 def scans(project, table, **keys):
-    """How often the table is read when no temporary table is kept and a CTE is inlined at every mention."""
+    """How often the table is read when no temporary table is kept and a CTE is inlined at every mention.
+
+    The reads for the source's health are counted apart, and must not grow with the metrics.
+    """
     with project.connect() as connection:
         connection.keeps_tables = False
         connection.keep = lambda query, stem, purpose: query.subquery(connection.name(stem))
         evidence, _ = measure(project.plan("test", **keys), connection)
     assert not evidence.errors
-    return sum(len(re.findall(rf"FROM {table}\b", sql)) for _, sql in evidence.sql)
+    reads = [(purpose, len(re.findall(rf"FROM {table}\b", sql))) for purpose, sql in evidence.sql]
+    of_health = sum(times for purpose, times in reads if purpose.startswith(("Volume of", "Rows of")))
+    assert of_health == 3
+    return sum(times for _, times in reads) - of_health
 
 
 def test_a_source_is_scanned_within_its_budget_however_many_metrics_use_it(warehouse):

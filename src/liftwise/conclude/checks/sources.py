@@ -1,17 +1,60 @@
-"""Checks on the sources of events."""
+"""Checks on the sources of events: on their days, and then on their rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 
-from liftwise.designs.check import CheckedRun, Finding, check, fine, warning
-from liftwise.results.figures import listing
+from liftwise.conclude import day_faults, row_faults
+from liftwise.conclude.day_faults import DayFault
+from liftwise.conclude.source_days import SourceDays
+from liftwise.designs.check import CheckedRun, Finding, check, doubt, fine, waiting, warning
+from liftwise.results.figures import count, listing
 
-STALE = timedelta(days=1)
+_MOST_NAMED = 3
+_HARMLESS = "No primary metric or guardrail needs those days."
+
+
+def _of_each_source(
+    run: CheckedRun, examine: Callable[[SourceDays], Iterable[Finding]], otherwise: str
+) -> Iterator[Finding]:
+    """What `examine` finds in each source, or one pass if it finds nothing."""
+    sources = SourceDays.of_run(run)
+    findings = [finding for source in sources for finding in examine(source)]
+    if sources:
+        yield from findings or [fine(otherwise)]
+
+
+def _decides(source: SourceDays, fault: DayFault) -> bool:
+    return any(name in fault.metrics for name in source.run.deciding())
+
+
+def _in_words(source: SourceDays, faults: list[DayFault]) -> str:
+    """A sentence that says what the source has, and on which days."""
+    clauses = []
+    for fault in faults[:_MOST_NAMED]:
+        first, last = source.date_of(fault.days.start), source.date_of(fault.days.stop - 1)
+        clauses.append(f"{fault.seen} on {first}" if first == last else f"{fault.seen} from {first} to {last}")
+    if len(faults) > _MOST_NAMED:
+        clauses.append(count(len(faults) - _MOST_NAMED, "more such fault"))
+    return f"Source {source.name} has {'; and '.join(clauses)}."
+
+
+def _on_days(source: SourceDays, faults: Iterable[DayFault], heading: str, advice: str) -> Iterator[Finding]:
+    """One finding for the faults that touch a primary metric or a guardrail, and one for the rest."""
+    found = list(faults)
+    if serious := [fault for fault in found if _decides(source, fault)]:
+        metrics = list(dict.fromkeys(name for fault in serious for name in fault.metrics))
+        yield doubt(f"{heading}: no verdict yet", f"{_in_words(source, serious)} {advice}", metrics=metrics)
+    if others := [fault for fault in found if not _decides(source, fault)]:
+        yield warning(f"{_in_words(source, others)} {_HARMLESS}")
 
 
 @check("unjoined_events", passed="events join")
 def unjoined_events(run: CheckedRun) -> Iterator[Finding]:
-    """Warns where almost none of a source's events belong to a unit of the experiment."""
+    """Warns where almost none of a source's events belong to a unit of the experiment.
+
+    A test on a sliver of traffic looks just the same, so the verdict stands. A source of which no row joins is an
+    error, and days on which rows stop joining are `missing_days`.
+    """
     if not run.evidence.feeds:
         return
     shares = {name: source.unjoined / source.rows for name, source in run.evidence.feeds.items() if source.rows}
@@ -19,8 +62,8 @@ def unjoined_events(run: CheckedRun) -> Iterator[Finding]:
     seen = f"Events that belong to no unit of this experiment: {listed}."
     if max(shares.values(), default=0) >= 0.99:
         yield warning(
-            f"{seen} That is right for a test on a sliver of traffic; otherwise check that the sources hold the "
-            "same ids."
+            f"{seen} That is right for a test on a sliver of traffic, so the verdict stands; otherwise check that the "
+            "sources hold the same ids."
         )
     else:
         yield fine(f"{seen} That is expected of a test on part of the traffic.")
@@ -28,22 +71,111 @@ def unjoined_events(run: CheckedRun) -> Iterator[Finding]:
 
 @check("stale_source", passed="sources fresh")
 def stale_source(run: CheckedRun) -> Iterator[Finding]:
-    """Warns where a source's last event is older than a day, and than twenty of its usual gaps."""
-    dates, late = run.plan.dates, []
-    span = timedelta(days=len(run.enrolment.entered.units)) + run.experiment.pre_period
-    for name, source in run.evidence.feeds.items():
-        until = dates.cutoff(dates.horizon(run.experiment.sources[name].lag))
-        if source.newest is None:
-            late.append(f"{name} has no rows")
-            continue
-        allowed = max(STALE, 20 * span / source.rows)
-        if source.daily:
-            allowed += STALE
-        if until - source.newest > allowed:
-            late.append(f"{name} ends on {dates.day(source.newest)}, not {dates.last_day(until)}")
-    if late:
-        yield warning(
-            f"Source {listing(late)}. Missing days dilute the effect: reload it, or declare its delay with 'lag'."
+    """Waits for a source that ends before the last whole day that a deciding metric needs."""
+
+    def examine(source: SourceDays) -> Iterator[Finding]:
+        fault = day_faults.not_loaded(source)
+        if fault is None:
+            return
+        last_row = source.volume.first_day + timedelta(days=len(source.volume.rows) - 1)
+        seen = f"Source {source.name} ends on {last_row}, not {source.date_of(source.length - 1)}."
+        if not _decides(source, fault):
+            yield warning(f"{seen} {_HARMLESS} Load them before reading the other metrics.")
+            return
+        lag = (run.plan.dates.day(run.plan.dates.as_of) - source.date_of(fault.days.start)).days + 1
+        yield waiting(
+            f"{seen} The missing days could hide an effect or a harm. Load them; if the source always arrives this "
+            f"late, give it 'lag: {lag}d'; if the test has stopped, set 'end: {last_row}'.",
+            fault.metrics,
         )
-    elif run.evidence.feeds:
-        yield fine("Every source reaches the last day read.")
+
+    return _of_each_source(run, examine, "Every source reaches the last whole day that is needed.")
+
+
+@check("missing_days", passed="no days missing")
+def missing_days(run: CheckedRun) -> Iterator[Finding]:
+    """Finds days on which a source, the rows that join, or one metric's rows fall far below their own rhythm."""
+    advice = (
+        "Missing rows dilute an effect and can hide a harm. Reload those days. If they really were that quiet, as on "
+        "a holiday, say so under 'waive: {missing_days: ...}'."
+    )
+    return _of_each_source(
+        run,
+        lambda source: _on_days(source, day_faults.holes(source), f"Days are missing from {source.name}", advice),
+        "Every source keeps its daily rhythm.",
+    )
+
+
+@check("arm_volume", passed="arms log alike")
+def arm_volume(run: CheckedRun) -> Iterator[Finding]:
+    """Finds days on which one arm's rows collapse while another's do not."""
+    if not (run.plan.randomized and run.plan.has_arms):
+        return iter(())
+    advice = (
+        "Either that arm's logging broke, which looks like an effect, or the product did. Reload the rows if they "
+        "were lost. If the fall is real, say so under 'waive: {arm_volume: ...}'."
+    )
+    return _of_each_source(
+        run,
+        lambda source: _on_days(
+            source, day_faults.arm_collapses(source), f"One arm's rows of {source.name} collapse on some days", advice
+        ),
+        "No arm's rows collapse on any day.",
+    )
+
+
+@check("value_jumps", passed="values steady")
+def value_jumps(run: CheckedRun) -> Iterator[Finding]:
+    """Finds days on which a metric's mean value is several times larger or smaller than on the others."""
+    advice = (
+        "Those days would outweigh the others, or count for nothing. Correct the values, for example in the source's "
+        "'columns'. If they are real, say so under 'waive: {value_jumps: ...}'."
+    )
+    return _of_each_source(
+        run,
+        lambda source: _on_days(source, day_faults.value_jumps(source), f"Values in {source.name} jump", advice),
+        "Every metric's values keep their scale from day to day.",
+    )
+
+
+@check("empty_values", passed="values present")
+def empty_values(run: CheckedRun) -> Iterator[Finding]:
+    """Compares the arms' shares of rows that should give a metric a value, and have none."""
+    return _of_each_source(run, row_faults.blank_values, "No arm alone has rows with empty values.")
+
+
+@check("events_without_time", passed="events have times")
+def events_without_time(run: CheckedRun) -> Iterator[Finding]:
+    """Counts each arm's rows that have no time."""
+    return _of_each_source(run, row_faults.untimed_rows, "Every event has a time.")
+
+
+@check("events_without_id", passed="events have ids")
+def events_without_id(run: CheckedRun) -> Iterator[Finding]:
+    """Counts the rows that have no id, and compares their share with the pre-period's."""
+    return _of_each_source(run, row_faults.rows_without_id, "Every event during the test has an id.")
+
+
+@check("repeated_events", passed="no uneven repeats")
+def repeated_events(run: CheckedRun) -> Iterator[Finding]:
+    """Compares the arms' shares of rows that repeat another."""
+    return _of_each_source(run, row_faults.repeats, "No arm clearly repeats more of its events than another.")
+
+
+@check("placeholder_ids", passed="no placeholder ids")
+def placeholder_ids(run: CheckedRun) -> Iterator[Finding]:
+    """Finds an enrolled id that is a placeholder, or that holds an absurd share of a source."""
+    return _of_each_source(run, row_faults.placeholders, "No enrolled id looks like a placeholder.")
+
+
+@check("late_exposures", passed="exposures on time")
+def late_exposures(run: CheckedRun) -> Iterator[Finding]:
+    """Compares the arms' events in the moments just before the metrics start to count."""
+    if not any(feed.units and feed.units.just_before for feed in run.evidence.feeds.values()):
+        return iter(())
+
+    def examine(source: SourceDays) -> Iterator[Finding]:
+        for before in source.activity.units.just_before if source.activity.units else ():
+            yield from row_faults.early_events(source, before)
+
+    return _of_each_source(run, examine, "The arms' events were alike just before entry.")

@@ -16,7 +16,7 @@ from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.names import alias
 from liftwise.warehouse.units.aggregates import row_value
 from liftwise.warehouse.units.assignment import Assignment
-from liftwise.warehouse.units.enrolment import link_units
+from liftwise.warehouse.units.enrolment import LinkedUnits, link_units
 from liftwise.warehouse.units.headcount import Headcount
 from liftwise.warehouse.units.sources import Sources, same_id
 from liftwise.warehouse.values import Value
@@ -35,8 +35,8 @@ _SQL_TYPES: dict[RowInput, Any] = {
 class EventRows:
     """A table with one row for each event, joined to its unit.
 
-    Its columns are `unit`, `source` (an index into `sources`), `instant`, `period`, any that were carried over from
-    the unit, and `values`. An event of no unit has a null `unit` and `period`.
+    Its columns are `unit`, `source` (an index into `sources`), `instant`, `since_entry`, `period`, any that were
+    carried over from the unit, and `values`.
     """
 
     table: sa.FromClause
@@ -53,14 +53,14 @@ def read_together(parts: Sequence[MetricPart]) -> list[list[MetricPart]]:
     """Groups the parts that one pass can serve: those that share a source, or whose sources a funnel links."""
     groups: list[list[MetricPart]] = []
     for part in parts:
-        own_sources = set(_sources_of([part]))
-        linked = [group for group in groups if own_sources.intersection(_sources_of(group))]
+        own_sources = set(sources_of([part]))
+        linked = [group for group in groups if own_sources.intersection(sources_of(group))]
         groups = [group for group in groups if group not in linked]
         groups.append([*(member for group in linked for member in group), part])
     return groups
 
 
-def _sources_of(parts: Sequence[MetricPart]) -> list[str]:
+def sources_of(parts: Sequence[MetricPart]) -> list[str]:
     """The sources of the parts and of the funnel steps before them, each once."""
     return list(dict.fromkeys(str(step.source) for part in parts for step in part.chain))
 
@@ -69,6 +69,11 @@ def _value_key(part: MetricPart) -> tuple[Any, ...]:
     """What decides the value that one event gives to a part. A sum and a mean of one column have the same key."""
     previous = _value_key(part.after) if part.after else None
     return part.source, part.aggregation.reads, part.expr, part.where, part.window, part.horizon, previous
+
+
+def _shifted(instant: Any, by: timedelta) -> Any:
+    """An instant in microseconds, moved by a length of time."""
+    return instant + micros(by) if by else instant
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class _Request:
     sources: list[str]
     pre_period: bool
     every_event: bool
+    head_start: timedelta
     carry: tuple[str, ...]
 
     def columns_of(self, source: str) -> dict[MetricPart, str]:
@@ -111,13 +117,38 @@ class EventReader:
         """Whether the part's source knows only the date of each event."""
         return self.sources.time(str(part.source)).daily
 
+    def opens(self, part: MetricPart) -> timedelta:
+        """When the part's events start to count, relative to entry."""
+        return part.opens(self.sources.plan.experiment.count_before_entry)
+
+    def head_start(self, part: MetricPart) -> timedelta:
+        """How much earlier than usual the part's pre-period ends, because events before entry count as outcomes.
+
+        Metrics adjust one another, so no pre-period may hold what a primary metric or a guardrail counts.
+        """
+        outcomes = self.sources.plan.outcomes
+        deciding = [each for outcome in outcomes if outcome.role != "secondary" for each in outcome.parts]
+        return max(timedelta(0), *(-self.opens(step) for each in (part, *deciding) for step in each.chain))
+
+    def span(self, source: str, parts: Sequence[MetricPart], *, pre_period: bool) -> tuple[datetime, datetime]:
+        """The first instant of a source that these parts can need, and the first that they do not."""
+        since = self._first_entry()
+        if pre_period and self.sources.plan.experiment.pre_period:
+            since = self._earliest_pre_period(self.sources.time(source).daily)
+        steps = [step for part in parts for step in part.chain if step.source == source]
+        return since - max(map(self.head_start, parts)), max(map(self._read_until, steps))
+
+    def linked_units(self, source: str) -> LinkedUnits:
+        """The enrolled units under the ids that the source uses."""
+        return link_units(self.sources, self.headcount.table, self.assignment.id_kind or "text", source)
+
     def rows(
         self, parts: Sequence[MetricPart], *, pre_period: bool, every_event: bool = False, carry: tuple[str, ...] = ()
     ) -> EventRows:
         """The events of one group from `read_together`, with the unit's columns named in `carry`.
 
-        With `pre_period`, events before entry are read too. With `every_event`, those that count for no part, or
-        belong to no unit, stay in, so that they can be counted.
+        With `pre_period`, events before entry are read too. With `every_event`, those that count for no part stay
+        in, so that they can be counted.
         """
         steps: dict[tuple[Any, ...], MetricPart] = {}
         for part in parts:
@@ -126,7 +157,7 @@ class EventReader:
         names = {key: alias("value", index, step.name) for index, (key, step) in enumerate(steps.items())}
         columns = {step: names[key] for key, step in steps.items()}
         pre_period = pre_period and bool(self.sources.plan.experiment.pre_period)
-        request = _Request(columns, _sources_of(parts), pre_period, every_event, carry)
+        request = _Request(columns, sources_of(parts), pre_period, every_event, max(map(self.head_start, parts)), carry)
 
         queries = [self._join_to_units(source, request) for source in request.sources]
         table: sa.FromClause = (sa.union_all(*queries) if len(queries) > 1 else queries[0]).subquery("events")
@@ -142,18 +173,18 @@ class EventReader:
             table = sa.select(*(changed.get(column.name, column) for column in table.c)).subquery("funnel")
         return EventRows(table, request.sources, {part: table.c[names[_value_key(part)]] for part in parts})
 
-    def _id_column(self, source: str) -> Value:
+    def id_column(self, source: str) -> Value:
+        """The column by which a source's events are joined to units."""
         return self.sources[source].column(link_of(self.sources.plan.experiment, source).column)
 
     def _scan(self, source: str, request: _Request) -> sa.FromClause:
         """The source's rows in the dates that can count, as `unit`, `happened` and each part's value."""
         relation, time, columns = self.sources[source], self.sources.time(source), request.columns_of(source)
-        unit = self._id_column(source).column.label("unit")
+        unit = self.id_column(source).column.label("unit")
         values = [
             row_value(relation, part.aggregation, part.expr, part.where).label(name) for part, name in columns.items()
         ]
-        since = self._earliest_pre_period(time.daily) if request.pre_period else self._first_entry()
-        until = max(self._read_until(part) for part in columns)
+        since, until = self.span(source, list(request.columns), pre_period=request.pre_period)
         query = sa.select(unit, time.at.label("happened"), *values).select_from(relation.table)
         query = query.where(self.sources.between(source, since, until))
         if not request.every_event:
@@ -165,16 +196,17 @@ class EventReader:
         """One source's events in the shape of `EventRows`. The values of other sources' parts are null."""
         clock, daily = self.sources.clock, self.sources.time(source).daily
         own, scan = request.columns_of(source), self._scan(source, request)
-        linked = link_units(self.sources, self.headcount.table, self.assignment.id_kind or "text", source)
+        linked = self.linked_units(source)
         units, happened = linked.table, scan.c.happened
         entry = clock.reading(units.c.entry, daily)
+        earliest = _shifted(entry, -request.head_start)
 
         # Where all parts count over the same span, the period says all, and no value needs a test of its own.
         same_span = len({(part.window, part.horizon) for part in own}) == 1
-        during = self._in_span(next(iter(own)), happened, units, daily) if same_span else happened >= entry
-        periods: list[tuple[Column, Any]] = [(units.c.unit.is_(None), sa.null()), (during, DURING)]
+        during = self._in_span(next(iter(own)), happened, units, daily) if same_span else happened >= earliest
+        periods: list[tuple[Column, Any]] = [(during, DURING)]
         if request.pre_period:
-            periods.append((self._in_pre_period(happened, units, daily), BEFORE))
+            periods.append((self._in_pre_period(happened, units, daily, request.head_start), BEFORE))
 
         values = []
         for part, name in request.columns.items():
@@ -184,34 +216,37 @@ class EventReader:
                 if is_identity and len(request.sources) > 1:  # The sources of a union must agree on its type.
                     value = self.sources.warehouse.dialect.text(value)
                 if is_identity or not same_span:
-                    value = sa.case((self._in_span(part, happened, units, daily) | (happened < entry), value))
+                    value = sa.case((self._in_span(part, happened, units, daily) | (happened < earliest), value))
             values.append(value.label(name))
 
         query = sa.select(
             units.c.unit,
             sa.literal(request.sources.index(source)).label("source"),
             (clock.midnight(happened) if daily else happened).label("instant"),
+            (happened - entry).label("since_entry"),
             sa.case(*periods, else_=OUTSIDE).label("period"),
             *(units.c[name] for name in request.carry),
             *values,
         )
-        same_unit = same_id(replace(self._id_column(source), column=scan.c.unit), linked.key)
-        return query.select_from(scan.join(units, same_unit, isouter=request.every_event))
+        same_unit = same_id(replace(self.id_column(source), column=scan.c.unit), linked.key)
+        return query.select_from(scan.join(units, same_unit))
 
-    def _in_pre_period(self, happened: Column, units: sa.FromClause, daily: bool) -> Column:
+    def _in_pre_period(self, happened: Column, units: sa.FromClause, daily: bool, head_start: timedelta) -> Column:
         """Whether an event falls in its unit's pre-period."""
         plan = self.sources.plan
         ends_at_start = plan.experiment.pre_period_end == "start"
         end = self.sources.clock.reading(plan.dates.start if ends_at_start else units.c.first_seen, daily)
+        end = _shifted(end, -head_start)
         return (happened >= end - micros(plan.experiment.pre_period)) & (happened < end)  # type: ignore[no-any-return]
 
     def _in_span(self, part: MetricPart, happened: Column, units: sa.FromClause, daily: bool) -> Column:
         """Whether an event falls in the part's window or, if it has none, between entry and the end of the data."""
         entry = self.sources.clock.reading(units.c.entry, daily)
+        since = _shifted(entry, self.opens(part))
         if part.window:
-            since, until = entry + micros(part.window[0]), entry + micros(part.window[1])
+            until = entry + micros(part.window[1])
         else:
-            since, until = entry, self._observed_until(self._read_until(part), units, daily)
+            until = self._observed_until(self._read_until(part), units, daily)
         return (happened >= since) & (happened < until)  # type: ignore[no-any-return]
 
     def _observed_until(self, limit: datetime, units: sa.FromClause, daily: bool) -> Any:
@@ -246,10 +281,7 @@ class EventReader:
         by_day = any(self.is_daily(each) for each in step.chain[-2:])
         when = self.sources.clock.day(events.c.instant) if by_day else events.c.instant
         is_previous = events.c[previous].is_not(None)
-        partition: list[Column] = [events.c.unit, events.c.period]
-        if self.sources.warehouse.dialect.distributed:
-            # Events of no unit may be most of a source, and must not all be sent to one machine.
-            partition.append(sa.case((events.c.unit.is_(None), events.c.instant)))
+        partition = [events.c.unit, events.c.period]
         first = sa.func.min(sa.case((is_previous, when))).over(partition_by=partition)
         is_later = when + sa.case((is_previous, 0), else_=1) > first if by_day else when > first
         return sa.case((is_later, events.c[name])).label(name)

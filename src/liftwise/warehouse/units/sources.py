@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,17 +15,19 @@ from liftwise.definitions.names import find_column
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.suggestions import nearest, suggest
 from liftwise.errors import DataError, WrongKey, blamed
-from liftwise.warehouse.clock import DAY, Clock
+from liftwise.warehouse.clock import DAY, EPOCH, Clock
 from liftwise.warehouse.engines.connection import Query, Warehouse
 from liftwise.warehouse.engines.dialects import Column, Kind
 from liftwise.warehouse.files.inference import Fault, Role, is_daily
 from liftwise.warehouse.files.loading import Table, read_file
-from liftwise.warehouse.names import raw_table
+from liftwise.warehouse.names import normalized_name, raw_table
 from liftwise.warehouse.values import Value, enclosed, verbatim
 
 _SORTABLE = {"%Y-%m-%d": 10, "%Y/%m/%d": 10, "%Y%m%d": 8}
 """Spellings of a date that sort as dates do, with their lengths."""
 _ENOUGH_MIDNIGHTS = 100
+_FIRST_MODERN_YEAR = 1981
+"""A test that starts from this year on has no pre-period that reaches back to 1970."""
 _HEADER = " If that is not the file's header, set 'skip' or 'delimiter'."
 
 
@@ -134,6 +136,14 @@ class Sources:
             return sa.and_(column < bound(until))
         return sa.and_(column >= bound(since), column < bound(until))
 
+    def without_time(self, name: str) -> Column:
+        """Whether a row's time is empty, or is the zero that some loggers write in its place: 1 January 1970."""
+        time = self.time(name)
+        is_null = (time.partition[0] if time.partition else time.stored).is_(None)
+        if (self.plan.dates.start or self.plan.dates.as_of).year < _FIRST_MODERN_YEAR:
+            return is_null
+        return is_null | self.between(name, EPOCH - timedelta(days=1), EPOCH + timedelta(days=2))
+
     def _open(self, name: str, source: Source) -> Relation:
         """Reads a source's types, and applies its keys `columns` and `where`."""
         faults: dict[str, Fault] = {}
@@ -167,7 +177,27 @@ class Sources:
             relation = relation_over(sa.select(relation.table).where(relation.matching(source.where)), relation.kinds)
         for column in source.categorical:
             relation.column(column)
+        if source.key:
+            relation = relation_over(self._first_of_each_key(relation, source), relation.kinds)
         return relation
+
+    def _first_of_each_key(self, relation: Relation, source: Source) -> Query:
+        """The earliest row of each `key`, and every row whose key is empty in any of its columns."""
+        keys, time = [relation.column(name) for name in source.key], relation.column(str(source.time))
+        when = time.column if time.is_time else self._parsed_time(relation, source, time).at
+        # Rows of one instant are ordered by their content. Columns of other types, such as maps, may have no order.
+        definition = self.plan.experiment.model_dump(exclude_defaults=True, exclude={"learner"})
+        words = normalized_name(" ".join(words_in(definition)))
+        content = [
+            Value(relation.table.c[name], kind, self.warehouse.dialect).id()
+            for name, kind in relation.kinds.items()
+            if kind != "text" or normalized_name(name) in words
+        ]
+        order = [column.nulls_last() for column in (when, *content)]
+        place = sa.func.row_number().over(partition_by=[key.id() for key in keys], order_by=order)
+        is_keyless = sa.or_(*map(is_empty, keys))
+        ranked = sa.select(relation.table, sa.case((is_keyless, 1), else_=place).label("lw_place")).subquery("keyed")
+        return sa.select(*(ranked.c[name] for name in relation.kinds)).where(ranked.c.lw_place == 1)
 
     def _read_file(self, name: str, source: Source) -> Table:
         """Loads a file with only the columns that the experiment mentions, or with all if the plan has no outcomes."""
@@ -178,7 +208,7 @@ class Sources:
             owner, column = split_reference(experiment, reference or "")
             if reference and owner == name:
                 roles[column] = role
-        roles |= dict.fromkeys(ids_of(experiment, name).values(), "id")
+        roles |= dict.fromkeys([*source.key, *ids_of(experiment, name).values()], "id")
         if source.time:
             roles[source.time] = "time"
         whole = not self.plan.outcomes or name == experiment.population
@@ -279,6 +309,13 @@ class Sources:
                     f"'{pair[other]}' in '{other}' is a number, so it cannot tell apart the ids '{one}' and "
                     f"'{another}' of '{pair[source]}' in '{source}'. Store both columns as text."
                 )
+
+
+def is_empty(value: Value) -> Column:
+    """Whether an id is null, NaN or the empty text."""
+    if value.kind == "text":
+        return sa.func.coalesce(value.text(), "") == ""
+    return (value.number() if value.kind == "number" else value.column).is_(None)
 
 
 def _text_and_number(left: Value, right: Value) -> bool:

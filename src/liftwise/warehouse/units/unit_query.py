@@ -1,64 +1,83 @@
 """The statement that makes the unit table: events are aggregated by unit and period, then joined to the units."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
 from liftwise.definitions.columns import Content
 from liftwise.definitions.parts import MetricPart
+from liftwise.warehouse.clock import micros
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.names import alias
 from liftwise.warehouse.units.aggregates import final_value, needs_row_count, partial_result, sql_name
 from liftwise.warehouse.units.enrolled import EnrolledUnits
-from liftwise.warehouse.units.events import BEFORE, DURING, OUTSIDE, EventRows, read_together
+from liftwise.warehouse.units.events import BEFORE, DURING, EventRows, read_together, sources_of
 
 
 @dataclass(frozen=True)
 class ActivityColumns:
-    """The names of the unit table's columns that describe one source of events, when totalled over the table."""
+    """The names of the unit table's columns on a unit's events in one source. They are null if it has none."""
 
     rows: str
-    """Its sum is the number of events read."""
-    unjoined: str
-    """Its sum is the number of those that belong to no unit."""
-    newest: str
-    """Its maximum is the time of the latest event."""
+    """The number of its events that were read."""
+    rows_since_entry: str
+    last: str
+    """The microseconds from its entry to its last event."""
+    last_before: dict[timedelta, str]
+    """For each time, relative to entry, at which a metric starts to count: the microseconds from entry to the last
+    event before that time. Windows that start after entry are left out."""
 
 
 def activity_columns(enrolled: EnrolledUnits) -> dict[str, ActivityColumns]:
     """The activity columns of each source of events that the metrics read."""
-    sources = dict.fromkeys(str(step.source) for part in enrolled.parts if part.from_events for step in part.chain)
-    stems = {source: alias("source", index, source) for index, source in enumerate(sources)}
-    return {name: ActivityColumns(f"{stem}_rows", f"{stem}_unjoined", f"{stem}_newest") for name, stem in stems.items()}
+    parts = [part for part in enrolled.parts if part.from_events]
+    found = {}
+    for index, source in enumerate(sources_of(parts)):
+        stem = alias("source", index, source)
+        openings = {enrolled.events.opens(step) for part in parts for step in part.chain if step.source == source}
+        early = sorted(opening for opening in openings if opening <= timedelta(0))
+        last_before = {opening: f"{stem}_before{place}" for place, opening in enumerate(early)}
+        found[source] = ActivityColumns(f"{stem}_rows", f"{stem}_since_entry", f"{stem}_last", last_before)
+    return found
 
 
 def unit_query(enrolled: EnrolledUnits) -> Query:
-    """One row for each unit, before caps.
-
-    For each group of sources there is also one row with no unit, whose activity columns count the other events.
-    """
+    """One row for each unit, before caps."""
     everyone = enrolled.headcount.table
-    names = ["unit", "label", "entry", "phase", "counts_as_draw", *enrolled.assignment.carried]
+    names = ["unit", "label", "entry", "phase", "counts_as_draw", "treated_earlier", *enrolled.assignment.carried]
     units = sa.select(*(everyone.c[name] for name in names)).where(everyone.c.left_out.is_(None)).subquery("units")
     joined: sa.FromClause = units
     columns: list[Any] = list(units.c)
-    for parts in read_together([part for part in enrolled.parts if part.from_events]):
-        totals = _EventTotals(enrolled, enrolled.events.rows(parts, pre_period=True, every_event=True))
-        joined = joined.outerjoin(totals.table, totals.table.c.unit == units.c.unit, full=True)
+    undescribed = activity_columns(enrolled)
+    for parts in _passes(enrolled):
+        events = enrolled.events.rows(parts, pre_period=True, every_event=True)
+        activity = {source: undescribed.pop(source) for source in events.sources if source in undescribed}
+        totals = _EventTotals(enrolled, events, activity)
+        joined = joined.outerjoin(totals.table, totals.table.c.unit == units.c.unit)
         for part in parts:
             columns += totals.columns_of(part, units)
         columns += totals.activity()
     return sa.select(*columns).select_from(joined)
 
 
+def _passes(enrolled: EnrolledUnits) -> list[list[MetricPart]]:
+    """The groups of parts that are each read in one pass. The pre-periods of a group end at the same time."""
+    by_head_start: dict[timedelta, list[MetricPart]] = {}
+    for part in enrolled.parts:
+        if part.from_events:
+            by_head_start.setdefault(enrolled.events.head_start(part), []).append(part)
+    return [group for parts in by_head_start.values() for group in read_together(parts)]
+
+
 class _EventTotals:
     """A `table` of the partial results of one group of events, with one row for each unit."""
 
-    def __init__(self, enrolled: EnrolledUnits, events: EventRows) -> None:
+    def __init__(self, enrolled: EnrolledUnits, events: EventRows, activity: dict[str, ActivityColumns]) -> None:
         self._enrolled, self._events = enrolled, events
-        self._activity = [activity_columns(enrolled)[source] for source in events.sources]
+        self._activity = activity
         self._periods = {DURING: "during"}
         if enrolled.plan.experiment.pre_period:
             self._periods[BEFORE] = "before"
@@ -80,15 +99,19 @@ class _EventTotals:
         return name
 
     def _by_unit_and_period(self) -> sa.FromClause:
-        """Aggregates the events. Those outside both periods are all counted under a null unit."""
+        """Aggregates the events."""
         events, columns = self._events.table.c, dict(self._aggregates)
-        for index, names in enumerate(self._activity):
-            instant = events.instant if len(self._activity) == 1 else sa.case((events.source == index, events.instant))
-            columns[names.rows] = sa.func.count(instant)
-            columns[names.newest] = sa.func.max(instant)
-        owner = sa.case((events.period != OUTSIDE, events.unit)).label("owner")
-        query = sa.select(owner, events.period, *(column.label(name) for name, column in columns.items()))
-        return query.group_by(sa.literal_column("1"), events.period).subquery("periods")
+        for source, names in self._activity.items():
+            since_entry: Column = events.since_entry
+            if len(self._events.sources) > 1:
+                since_entry = sa.case((events.source == self._events.sources.index(source), since_entry))
+            columns[names.rows] = sa.func.count(since_entry)
+            columns[names.rows_since_entry] = sa.func.count(sa.case((since_entry >= 0, 1)))
+            columns[names.last] = sa.func.max(since_entry)
+            for opening, name in names.last_before.items():
+                columns[name] = sa.func.max(sa.case((since_entry < micros(opening), since_entry)))
+        query = sa.select(events.unit, events.period, *(column.label(name) for name, column in columns.items()))
+        return query.group_by(events.unit, events.period).subquery("periods")
 
     def _by_unit(self, periods: sa.FromClause) -> Query:
         """Puts a unit's periods side by side. Done in this second step, that costs a test a unit, not one an event."""
@@ -97,12 +120,11 @@ class _EventTotals:
         for period, word in self._periods.items():
             for name in self._aggregates:
                 columns[f"{word}_{name}"] = sa.func.max(sa.case((row.period == period, row[name])))
-        for names in self._activity:
-            columns[names.rows] = double(sa.func.sum(row[names.rows]))
-            columns[names.unjoined] = double(sa.func.sum(sa.case((row.period.is_(None), row[names.rows]))))
-            columns[names.newest] = double(sa.func.max(row[names.newest]))
-        query = sa.select(row.owner.label("unit"), *(column.label(name) for name, column in columns.items()))
-        return query.group_by(row.owner)
+        for names in self._activity.values():
+            columns |= {name: double(sa.func.sum(row[name])) for name in (names.rows, names.rows_since_entry)}
+            columns |= {name: sa.func.max(row[name]) for name in (names.last, *names.last_before.values())}
+        query = sa.select(row.unit, *(column.label(name) for name, column in columns.items()))
+        return query.group_by(row.unit)
 
     def columns_of(self, part: MetricPart, units: sa.FromClause) -> list[Column]:
         """The part's columns of the unit table, under their names."""
@@ -122,4 +144,8 @@ class _EventTotals:
 
     def activity(self) -> list[Column]:
         """The activity columns of this group's sources."""
-        return [self.table.c[name] for names in self._activity for name in (names.rows, names.unjoined, names.newest)]
+        return [
+            self.table.c[name]
+            for names in self._activity.values()
+            for name in (names.rows, names.rows_since_entry, names.last, *names.last_before.values())
+        ]
