@@ -114,6 +114,12 @@ _METRICS = {
     **{f"{name}_minutes": {"source": name, "agg": "sum", "expr": "minutes"} for name in _SOURCES if name[0] != "u"},
 }
 del _METRICS["logins_minutes"]
+_SOURCES |= {
+    "once": SOURCES["orders"] | {"key": ["user_id", "product"]},
+    "patchy": SOURCES["orders"] | {"columns": {"ordered_at": "case when price > 5 then ordered_at end"}},
+}
+_METRICS |= {name: REVENUE | {"source": name} for name in ("once", "patchy")}
+_METRICS["around"] = REVENUE | {"window": ["-2d", "7d"]}
 _COHORT = {"assignment": "users", "variant": None, "control": None, "start": None, "end": None, "learner": "linear"}
 
 EXPERIMENTS = {
@@ -137,6 +143,11 @@ EXPERIMENTS = {
     "times as text": {"primary": ["iso_minutes"], "secondary": ["spelt_minutes", "dt_minutes", "keyed_minutes"]},
     "clusters": {"variant": "by_team", "cluster": "team", "secondary": ["value", "p90"], "segments": ["platform"]},
     "a trigger and numeric arms": {"variant": "level", "control": 0, "trigger": {"source": "visits"}},
+    "keys, untimed rows and counting before entry": {
+        "primary": ["once", "patchy"],
+        "secondary": ["around"],
+        "count_before_entry": "1h",
+    },
     "a mapping of ids": {"mapping": "logins", "primary": ["devices_minutes"]},
     "who responds, on a sample": {"cate": True, "covariates": ["users.age", "platform"], "model_units": 500},
     "compliers": {"treatment": "users.took", "pool": {"x": ["B", "c"]}, "learner": "linear"},
