@@ -1,7 +1,7 @@
 """Every contrast that the evidence holds, before intervals are put on them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.designs import ESTIMATORS
@@ -24,6 +24,8 @@ class Candidate:
     """It has the names, the units, the means and the estimate, but no interval yet."""
     contrast: Contrast | None = None
     instrumented: Instrumented | None = None
+    correlations: dict[str | None, float] = field(default_factory=dict)
+    """For a segment's level, its estimate's correlation with that of each level. Empty if they share no cluster."""
 
 
 def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Iterator[Candidate]:
@@ -51,7 +53,18 @@ def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Ite
             else:
                 found = _from_moments(plan, outcome, method, evidence, comparison)
             for each in found:
-                yield replace(each, effect=replace(each.effect, headline=method == headline, role=outcome.role))
+                effect = replace(each.effect, headline=method == headline, role=outcome.role)
+                yield replace(each, effect=effect, correlations=_correlations(evidence, effect))
+
+
+def _correlations(evidence: Evidence, effect: Effect) -> dict[str | None, float]:
+    """The `correlations` of the candidate with this effect."""
+    wanted = effect.metric, effect.method, effect.variant, effect.segment
+    for each in evidence.models.correlations if evidence.models else ():
+        if (each.metric, each.method, each.variant, each.segment) == wanted:
+            levels = evidence.enrolment.segments[each.segment].levels
+            return dict(zip(levels, each.matrix[levels.index(str(effect.level))].tolist(), strict=True))
+    return {}
 
 
 def _from_moments(

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from liftwise.conclude.candidates import Candidate
 from liftwise.conclude.intervals import p_value, with_intervals, with_point_estimate
 from liftwise.definitions.models import Correction, Experiment
@@ -11,7 +13,6 @@ from liftwise.definitions.plan import Outcome
 from liftwise.errors import Unestimable
 from liftwise.results.result import Effect, GuardrailState, SegmentTest, Standing
 from liftwise.stats.causal import Instrumented
-from liftwise.stats.contrast import Contrast
 from liftwise.stats.inference import Look, adjust_p_values, heterogeneity, with_safe_variance
 
 
@@ -46,15 +47,22 @@ def judge(
 
 
 def _families(candidates: Sequence[Candidate]) -> dict[tuple[str, str], list[int]]:
-    """The indices of the tests that are corrected together, by method and then by role or "segments"."""
+    """The indices of the tests that are corrected together, by method and then by `_family`."""
     families: dict[tuple[str, str], list[int]] = defaultdict(list)
     for index, each in enumerate(candidates):
         method = "headline" if each.effect.headline else each.effect.method
-        family = "segments" if each.effect.segment else each.outcome.role
+        family = _family(each)
         # A primary test that cannot be made yet still holds its share of alpha.
         if each.contrast or family == "primary":
             families[method, family].append(index)
     return families
+
+
+def _family(candidate: Candidate) -> str:
+    """A metric's role. Segments of secondary metrics are apart from the others, whose figures they must not change."""
+    if candidate.effect.segment is None:
+        return candidate.outcome.role
+    return "secondary segments" if candidate.outcome.role == "secondary" else "segments"
 
 
 def _correction(experiment: Experiment, family: str) -> Correction:
@@ -138,16 +146,24 @@ def segment_tests(
     experiment: Experiment, candidates: Sequence[Candidate], looks: Mapping[str, Look]
 ) -> list[SegmentTest]:
     """Tests whether each segment's levels differ in the absolute effect, under false discovery control."""
-    levels: dict[tuple[str, str, str], list[Contrast]] = {}
+    levels: dict[tuple[str, str, str], list[Candidate]] = defaultdict(list)
     for each in candidates:
         if each.effect.headline and each.effect.segment:
-            contrasts = levels.setdefault((each.effect.metric, each.effect.variant, each.effect.segment), [])
-            if contrast := _with_safe_variance(each, looks[each.outcome.name]).contrast:
-                contrasts.append(contrast)
-    raw = {}
-    for (metric, variant, segment), contrasts in levels.items():
-        if (one_look := heterogeneity(contrasts)) is not None:
-            raw[metric, variant, segment] = looks[metric].spent(one_look)
-    adjusted, _ = adjust_p_values(list(raw.values()), experiment.alpha, _correction(experiment, "segments"))
-    p_values = dict(zip(raw, adjusted, strict=True))
+            key = each.effect.metric, each.effect.variant, each.effect.segment
+            levels[key].append(_with_safe_variance(each, looks[each.outcome.name]))
+    families: dict[str, dict[tuple[str, str, str], float]] = defaultdict(dict)
+    for key, own in levels.items():
+        if (one_look := _levels_differ(own)) is not None:
+            families[_family(own[0])][key] = looks[own[0].outcome.name].spent(one_look)
+    p_values: dict[tuple[str, str, str], float] = {}
+    for family, raw in families.items():
+        adjusted, _ = adjust_p_values(list(raw.values()), experiment.alpha, _correction(experiment, family))
+        p_values.update(zip(raw, adjusted, strict=True))
     return [SegmentTest(*key, p_values.get(key), p_values.get(key, 1) < experiment.alpha) for key in levels]
+
+
+def _levels_differ(levels: list[Candidate]) -> float | None:
+    """The p-value, for one look, of the test that the levels which have an interval share one effect."""
+    tested = [each for each in levels if each.contrast]
+    correlations = np.array([[each.correlations.get(other.effect.level, 0.0) for other in tested] for each in tested])
+    return heterogeneity([each.contrast for each in levels if each.contrast], correlations)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from liftwise.conclude.adjustment import adjustments
 from liftwise.conclude.peeking import can_be_read_early
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.values import duration_text
 from liftwise.designs import ESTIMATORS, design_of
+from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Evidence, ModelEvidence
 from liftwise.results.figures import listing
 from liftwise.results.result import Study
@@ -38,20 +40,25 @@ def describe_methods(plan: Plan, evidence: Evidence) -> Iterator[str]:
             "segments are under false discovery control."
         )
     yield "Lift is the effect over the control's absolute mean, with Fieller's interval."
-    if models := evidence.models:
+    if (models := evidence.models) and (models.features or models.fits or not models.correlations):
         units = f"a deterministic sample of {models.units:,}" if models.sampled else f"{models.units:,}"
         yield f"Models (learner: {experiment.learner}, seed {experiment.seed}) were fitted on {units} units."
 
 
 def _adjustment(plan: Plan, evidence: Evidence) -> str:
-    """Names what CUPED adjusted for."""
-    names = list(dict.fromkeys(name for metric in evidence.metrics.values() for name, _ in metric.covariates))
-    if not names:
-        return "There was nothing to adjust for."
-    if not evidence.feeds:
-        return f"Adjusted for {listing(names)}."
-    length = duration_text(plan.experiment.pre_period)
-    return f"Adjusted for {listing(names)}. A metric's name means its value in the {length} before."
+    """Names what CUPED adjusted for, and what was declared but could not be adjusted for in full."""
+    found = adjustments(plan, evidence, Comparison.of(plan, evidence.enrolment)).values()
+    incomplete = list(dict.fromkeys(name for each in found for name in each.incomplete))
+    names = list(dict.fromkeys(name for each in found for name in each.used if name not in incomplete))
+    sentences = []
+    if names:
+        sentences.append(f"Adjusted for {listing(names)}.")
+    if names and evidence.feeds:
+        length = duration_text(plan.experiment.pre_period)
+        sentences.append(f"A metric's name means its value in the {length} before.")
+    if incomplete:
+        sentences.append(f"Some or all of {listing(incomplete)} had to be left out of the adjustment.")
+    return " ".join(sentences) or "There was nothing to adjust for."
 
 
 def _peeking(plan: Plan) -> str:

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from liftwise.definitions.aggregations import RowInput
 from liftwise.definitions.models import Experiment, Metric
 from liftwise.definitions.parts import MetricPart
 
@@ -26,9 +27,11 @@ class Content(Enum):
     PRE_PERIOD = auto()
     """The same metric over the pre-period."""
     PRE_PERIOD_EVENTS = auto()
-    """The number of events behind a pre-period value that does not show it, such as a mean."""
+    """The number of events behind a pre-period value that is not itself that number."""
     ATTRIBUTE = auto()
     """A column of the data as it stood at entry."""
+    TIME_OBSERVED = auto()
+    """How long a unit is followed. It is worked out from `entry`, and has no column of its own in the table."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ class ColumnTable:
             is_first = self._first_part.setdefault(part.name, part) == part
             stem = part.name if is_first else column.name
             yield UnitColumn(f"{stem}_pre", Content.PRE_PERIOD, part)
-            if not part.aggregation.grows_with_activity:
+            is_a_count = part.aggregation.reads is RowInput.OCCURRENCE and part.aggregation.grows_with_activity
+            if not is_a_count:
                 yield UnitColumn(f"{stem}_pre_events", Content.PRE_PERIOD_EVENTS, part)
 
     def _add(self, column: UnitColumn, all_wanted: set[str]) -> None:
@@ -113,11 +117,16 @@ class ColumnTable:
     def pre_period(self, parts: Iterable[MetricPart]) -> list[UnitColumn]:
         """The pre-period columns that users and models see for these parts.
 
-        A metric has one set of them, even if a ratio also uses it with a window or a cap of its own.
+        A metric has one set of them, even if a ratio also uses it with a window or a cap of its own. The count
+        behind a total, which only CUPED uses, is not among them.
         """
         names = dict.fromkeys(part.name for part in parts if part.name in self._first_part)
-        columns = [column for name in names for column in self.of_part(self._first_part[name])]
-        return [column for column in columns if column.content is not Content.METRIC]
+        columns = []
+        for part in (self._first_part[name] for name in names):
+            columns.append(self._columns[part, Content.PRE_PERIOD])
+            if not part.aggregation.grows_with_activity:
+                columns.append(self._columns[part, Content.PRE_PERIOD_EVENTS])
+        return columns
 
 
 def _ratio_columns(

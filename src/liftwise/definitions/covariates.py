@@ -3,16 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import zip_longest
 
 from liftwise.definitions.columns import Content, UnitColumn
 from liftwise.definitions.parts import MetricPart
 from liftwise.definitions.plan import Outcome, Plan
 
-SHARED_METRICS = 4
-"""How many of an experiment's metrics lend their pre-period values to all the others."""
+TIME_OBSERVED = UnitColumn("time observed", Content.TIME_OBSERVED, "time observed")
+"""The days from a unit's entry until its outcomes end."""
 MOST_DECLARED = 64
-"""Past this many columns from the key `covariates`, further levels of categorical ones are dropped."""
+"""Past this many columns from the key `covariates`, further levels of categorical ones are pooled."""
 
 
 class Transform(Enum):
@@ -24,6 +23,8 @@ class Transform(Enum):
     """Its square root, which tames a long tail; 0 where it is negative."""
     ZERO_IF_EMPTY = auto()
     IS_EMPTY = auto()
+    TIMES_OBSERVED = auto()
+    """Its product with the time observed: a habit adds up for as long as the unit is followed."""
 
 
 Regressor = tuple[UnitColumn, Transform]
@@ -44,8 +45,9 @@ class Covariate:
 def choose_covariates(plan: Plan, outcome: Outcome, usable: Collection[MetricPart]) -> list[Covariate]:
     """The covariates of one metric, best first, since the last are dropped when units are few.
 
-    They are its own pre-period value, then what `covariates` names, then the rest of its own pre-period columns, then
-    those of a few other metrics. Only the `usable` parts, which are those whose SQL works, give any.
+    They are its own pre-period value, then what `covariates` names, then the rest of its own pre-period columns and
+    the time observed. The experiment's other metrics and its segments have no say, so exploring cannot move a
+    decision. Only the `usable` parts, which are those whose SQL works, give any.
     """
     if outcome.is_quantile:
         return []
@@ -56,6 +58,7 @@ def choose_covariates(plan: Plan, outcome: Outcome, usable: Collection[MetricPar
     own = [pre_period(part) for part in outcome.parts]
     own_best = [regressor for regressors in own for regressor in regressors[:1]]
     own_rest = [regressor for regressors in own for regressor in regressors[1:]]
+    own_rest += [regressor for part in outcome.parts if part in usable for regressor in _time_regressors(plan, part)]
 
     declared: list[Regressor] = []
     for name in plan.experiment.covariates:
@@ -64,11 +67,8 @@ def choose_covariates(plan: Plan, outcome: Outcome, usable: Collection[MetricPar
         else:
             declared.append((plan.columns.attribute(name), Transform.NONE))
 
-    lenders = {part for each in plan.outcomes for part in each.parts if pre_period(part)}
-    shared = [regressor for part in _most_useful(plan, lenders) for regressor in pre_period(part)[:2]]
-
-    by_default = {*own_best, *own_rest, *shared}
-    ranked = dict.fromkeys([*own_best, *declared, *own_rest, *shared])
+    by_default = {*own_best, *own_rest}
+    ranked = dict.fromkeys([*own_best, *declared, *own_rest])
     return [Covariate(*each, is_default=each in by_default, is_declared=each in declared) for each in ranked]
 
 
@@ -82,13 +82,22 @@ def _pre_period_regressors(plan: Plan, part: MetricPart) -> list[Regressor]:
         return [(value, Transform.ZERO_IF_EMPTY), (value, Transform.IS_EMPTY)]
     if events is None:
         return [(value, Transform.NONE), (value, Transform.SQUARE_ROOT)]
-    return [(events, Transform.SQUARE_ROOT), (value, Transform.NONE), (events, Transform.NONE)]
+    if part.aggregation.is_yes_or_no:
+        return [(events, Transform.SQUARE_ROOT), (value, Transform.NONE), (events, Transform.NONE)]
+    return [(column, transform) for column in (value, events) for transform in (Transform.NONE, Transform.SQUARE_ROOT)]
 
 
-def _most_useful(plan: Plan, parts: Collection[MetricPart]) -> list[MetricPart]:
-    """A few parts that add up, taken from each source in turn. Yes-or-no metrics and funnel steps come last."""
-    useful = [part for part in plan.parts if part in parts and part.aggregation.adds_up]
-    useful.sort(key=lambda part: (part.aggregation.is_yes_or_no, part.after is not None, part.name))
-    sources = sorted({str(part.source) for part in useful})
-    turns = zip_longest(*([part for part in useful if part.source == source] for source in sources))
-    return [part for turn in turns for part in turn if part][:SHARED_METRICS]
+def _time_regressors(plan: Plan, part: MetricPart) -> list[Regressor]:
+    """The time observed and its products with a part's history, where units differ in how long the part adds up.
+
+    A window gives every unit the same time, so there are no products; but keen units still tend to enter early. After
+    a trigger there is nothing: the treatment may hasten the trigger, and adjusting for that would bias the effect.
+    """
+    if plan.assignment.time is None or plan.experiment.trigger or plan.experiment.adoption:
+        return []
+    if not (part.from_events and part.aggregation.adds_up):
+        return []
+    if part.window:
+        return [(TIME_OBSERVED, Transform.NONE)]
+    history = [plan.columns.find(part, content) for content in (Content.PRE_PERIOD, Content.PRE_PERIOD_EVENTS)]
+    return [(TIME_OBSERVED, Transform.NONE), *((column, Transform.TIMES_OBSERVED) for column in history if column)]

@@ -11,7 +11,7 @@ from liftwise.modelling.comparison import Comparison
 from liftwise.modelling.features import Features
 from liftwise.modelling.fitter import Fitter
 from liftwise.results.enrolment import Enrolment
-from liftwise.results.evidence import CateEvidence, Fit, ModelEvidence
+from liftwise.results.evidence import CateEvidence, Fit, LevelCorrelations, ModelEvidence
 from liftwise.stats import causal
 from liftwise.warehouse.units.table import UnitTable
 
@@ -38,10 +38,13 @@ def fit_models(units: UnitTable, outcomes: list[Outcome], enrolment: Enrolment) 
     plan, entered = units.plan, enrolment.entered.units.sum()
     outcomes = [outcome for outcome in outcomes if not outcome.is_quantile]
     fits: tuple[Fit, ...] = ()
-    if design_of(plan).from_moments and enrolment.clusters_span_arms:
-        fits = fit_across_clusters(units, outcomes, Comparison.of(plan, enrolment))
+    correlations: tuple[LevelCorrelations, ...] = ()
+    if design_of(plan).from_moments and plan.experiment.cluster:
+        comparison, span_arms = Comparison.of(plan, enrolment), enrolment.clusters_span_arms
+        fits, correlations = fit_across_clusters(units, outcomes, comparison, span_arms=span_arms)
     if not needs_rows(plan):
-        return (ModelEvidence(int(entered), False, (), fits) if fits else None), Models()
+        of_clusters = ModelEvidence(int(entered), False, (), fits, correlations=correlations)
+        return (of_clusters if fits or correlations else None), Models()
 
     share = plan.experiment.model_units / entered
     fitter = Fitter.of(read_rows(units, share), enrolment)
@@ -53,7 +56,8 @@ def fit_models(units: UnitTable, outcomes: list[Outcome], enrolment: Enrolment) 
     evidence = ModelEvidence(len(fitter.rows), bool(share < 1), tuple(fitter.features.frame.columns), fits)
     evidence = design_of(plan).fit(fitter, outcomes, evidence)
     responders, effects = _fit_cate(fitter, outcomes) if plan.experiment.cate else ((), {})
-    return replace(evidence, responders=responders), Models(fitter.features, effects, fitter if plan.has_arms else None)
+    evidence = replace(evidence, responders=responders, correlations=correlations)
+    return evidence, Models(fitter.features, effects, fitter if plan.has_arms else None)
 
 
 def _fit_cate(

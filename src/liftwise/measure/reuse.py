@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from liftwise.definitions.covariates import MOST_DECLARED, Covariate, choose_covariates
+from liftwise.definitions.covariates import choose_covariates
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.designs import design_of
 from liftwise.errors import NeedsQuery
+from liftwise.measure.models import needs_rows
 from liftwise.modelling.comparison import Comparison
 from liftwise.results.evidence import Evidence, MetricEvidence, ModelEvidence
 from liftwise.results.history import changes_between
@@ -92,37 +93,33 @@ class Reuse:
             raise NeedsQuery("'cate' needs a new model")
         if old.control and not new.control:
             raise NeedsQuery("the control has to be found in the data")
-        if self._is_modelled and not (self._same_features and self.new.outcomes[0].name == self.old.outcomes[0].name):
+        is_same_model = self._same_features and self.new.outcomes[0].name == self.old.outcomes[0].name
+        if self._is_modelled and needs_rows(self.old) and not is_same_model:
             raise NeedsQuery("the models were fitted for other metrics")
         if self._asks_what_if and _primaries(self.old) != _primaries(self.new):
             raise NeedsQuery("the what-if answers are for other primary metrics")
         self._check_covariates()
+        self._check_correlations()
 
     def _check_covariates(self) -> None:
-        """Raises NeedsQuery if CUPED would use a covariate that is not stored.
-
-        Metrics adjust one another, a few at a time, so one that is dropped may let another in.
-        """
-        was, now = ({part for each in plan.outcomes for part in each.parts} for plan in (self.old, self.new))
-        # Stored covariates are known only by their metric's name, so two parts of one name cannot be told apart.
-        is_ambiguous = {part.name for part in was - now} & {part.name for part in now}
-        if was != now and (self.evidence.errors or is_ambiguous or self._lets_in_a_covariate()):
-            raise NeedsQuery("the metric that was dropped adjusted the others (it could stay under 'secondary')")
-        crowded = any(len(each.covariates) >= MOST_DECLARED for each in self.evidence.metrics.values())
-        if crowded and self.new.experiment.covariates != self.old.experiment.covariates:
+        """Raises NeedsQuery if CUPED would use a covariate that is not stored."""
+        stored = [metric.overall for metric in self.evidence.metrics.values()]
+        is_narrowed = self.new.experiment.covariates != self.old.experiment.covariates
+        has_fewer_metrics = len(self.new.outcomes) < len(self.old.outcomes)
+        if (is_narrowed or has_fewer_metrics) and any(each.covariates and not each.kinds for each in stored):
+            raise NeedsQuery("the run is from a version in which metrics adjusted one another")
+        if is_narrowed and any("pooled levels" in each.kinds for each in stored):
             raise NeedsQuery("there were more covariates than are stored")
         if any(self.old.histories.get(name) != self.new.histories.get(name) for name in self.new.experiment.covariates):
             raise NeedsQuery("a covariate changed its meaning")
 
-    def _lets_in_a_covariate(self) -> bool:
-        """Whether a metric would get a covariate by default that it did not get when it was measured."""
-
-        def defaults(plan: Plan, outcome: Outcome) -> set[Covariate]:
-            chosen = choose_covariates(plan, outcome, plan.parts)
-            return {replace(covariate, is_declared=False) for covariate in chosen if covariate.is_default}
-
-        measured = {outcome.name: defaults(self.old, outcome) for outcome in self.old.outcomes}
-        return any(not defaults(self.new, outcome) <= measured[outcome.name] for outcome in self.new.outcomes)
+    def _check_correlations(self) -> None:
+        """Raises NeedsQuery if the correlations between a segment's levels belong to other estimates."""
+        models, old, new = self.evidence.models, self.old.experiment, self.new.experiment
+        if not (models and any(each.segment in new.segments for each in models.correlations)):
+            return
+        if (old.control, old.pool, old.covariates) != (new.control, new.pool, new.covariates):
+            raise NeedsQuery("the test that levels differ needs each cluster's totals")
 
     @property
     def _same_features(self) -> bool:
@@ -131,15 +128,11 @@ class Reuse:
     def _narrowed_metric(self, outcome: Outcome) -> MetricEvidence:
         """A metric's evidence with only the segments and covariates that the new plan has."""
         measured, plan = self.evidence.metrics[outcome.name], self.new
-        chosen = choose_covariates(plan, outcome, plan.parts)
-        declared = {covariate.column.origin for covariate in chosen if covariate.is_declared}
-        by_default = {covariate.column.origin for covariate in chosen if covariate.is_default}
-        if self.evidence.errors:  # Other metrics stood in for the failed ones, and the metrics have not changed since.
-            by_default = {origin for origin, _ in measured.covariates}
+        declared = {each.column.origin for each in choose_covariates(plan, outcome, plan.parts) if each.is_declared}
         kept = [
             index
             for index, (origin, only_declared) in enumerate(measured.covariates)
-            if origin in declared or (origin in by_default and not only_declared)
+            if origin in declared or not only_declared
         ]
         return replace(
             measured,
@@ -168,9 +161,13 @@ class Reuse:
     def _models(self) -> ModelEvidence | None:
         """The stored models' evidence, less the model of who responds if that answers another question."""
         models = self.evidence.models
-        if models is None or (self._cate_question(self.old) == self._cate_question(self.new) and self._same_features):
+        if models is None:
+            return None
+        segments = self.new.experiment.segments
+        models = replace(models, correlations=tuple(each for each in models.correlations if each.segment in segments))
+        if self._cate_question(self.old) == self._cate_question(self.new) and self._same_features:
             return models
-        return replace(models, responders=()) if self._is_modelled else None
+        return replace(models, responders=()) if self._is_modelled or models.correlations else None
 
     def _cate_question(self, plan: Plan) -> tuple[Any, ...]:
         """All that a model of who responds depends on, apart from its features."""

@@ -7,7 +7,7 @@ from liftwise.results.enrolment import Enrolment
 from liftwise.results.sources import SourceActivity
 from liftwise.results.whatif import WhatIfEvidence
 from liftwise.stats.causal import Balance, Heterogeneity, Instrumented, Overlap, RevealingCovariate, Sensitivity
-from liftwise.stats.contrast import Contrast
+from liftwise.stats.contrast import Contrast, Floats
 from liftwise.stats.cuped import Cells
 from liftwise.stats.moments import Moments
 
@@ -63,6 +63,20 @@ class Fit:
     contrast: Contrast | None
     reason: str | None = None
     instrumented: Instrumented | None = None
+    covariates_used: tuple[int, ...] | None = None
+    """For a CUPED estimate, the indices of those of the metric's covariates that it could adjust for."""
+
+
+@dataclass(frozen=True)
+class LevelCorrelations:
+    """How the estimates in one segment's levels are correlated, through the clusters that they share."""
+
+    metric: str
+    method: str
+    variant: str
+    segment: str
+    matrix: Floats
+    """Levels × levels."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +116,7 @@ class ModelEvidence:
     sensitivity: dict[str, Sensitivity] = field(default_factory=dict)
     """By variant, for the first primary metric."""
     responders: tuple[CateEvidence, ...] = ()
+    correlations: tuple[LevelCorrelations, ...] = ()
 
     @property
     def on_compliers(self) -> bool:

@@ -1,5 +1,6 @@
-"""Cluster-robust errors for a randomised test whose clusters hold units of several arms."""
+"""Cluster-robust errors for a randomised test whose clusters hold units of several arms, or of several levels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from liftwise.errors import Unestimable
 from liftwise.stats.contrast import Contrast, Floats, Ints
 from liftwise.stats.cuped import Adjusted
+from liftwise.stats.linear_algebra import Mask
 from liftwise.stats.moments import Moments
 
 
@@ -35,12 +37,9 @@ def clustered_contrast(moments: Moments, cells: Adjusted, groups: ClusterSums, v
     `moments` are those of single units by (phase, arm), and `cells` is their CUPED adjustment. Each cluster's residuals
     are added up over both arms and all phases, so that what its arms have in common cancels.
     """
-    unclustered, phase_weights = cells.contrast(0, variant), cells.phase_weights(0, variant)
-    used = np.isin(groups.arm, (0, variant)) & (phase_weights[groups.phase] > 0)
-    phase, arm, units = groups.phase[used], groups.arm[used], groups.units[used]
-    residuals = _residuals(moments[phase, arm], cells, units, groups.sums[used])
-    influence = residuals * phase_weights[phase] / moments.units[phase, arm]
-
+    unclustered = cells.contrast(0, variant)
+    used, influence = _influence(moments, cells, groups, variant)
+    arm, units = groups.arm[used], groups.units[used]
     cluster = np.unique(groups.cluster[used], return_inverse=True)[1]
     sizes = np.bincount(cluster, units)
     if len(sizes) < 2:
@@ -58,6 +57,35 @@ def clustered_contrast(moments: Moments, cells: Adjusted, groups: ClusterSums, v
         covariance=clustered.covariance,
         null_variance=unclustered.null_variance * clustered.variance / (unclustered.variance or 1),
     )
+
+
+def level_correlations(
+    moments: Moments, cells: Sequence[Adjusted], groups: ClusterSums, segment: str, variant: int
+) -> Floats:
+    """Levels × levels: how the estimates in a segment's levels are correlated through the clusters that they share.
+
+    `moments` are by (level, phase, arm), and `cells` is each level's CUPED adjustment.
+    """
+    by_cluster = np.zeros((len(cells), groups.cluster.max(initial=0) + 1))
+    for level, own_cells in enumerate(cells):
+        own = groups.of_level(segment, level)
+        used, influence = _influence(moments[level], own_cells, own, variant)
+        signed = np.where(own.arm[used] == variant, influence, -influence)
+        by_cluster[level] = np.bincount(own.cluster[used], signed, by_cluster.shape[1])
+    sizes = np.linalg.norm(by_cluster, axis=1, keepdims=True)
+    scaled = by_cluster / np.where(sizes > 0, sizes, 1)
+    correlations = scaled @ scaled.T
+    np.fill_diagonal(correlations, 1)
+    return correlations
+
+
+def _influence(moments: Moments, cells: Adjusted, groups: ClusterSums, variant: int) -> tuple[Mask, Floats]:
+    """Marks the groups that count in a contrast, and gives what each of those adds to the error of its arm's mean."""
+    phase_weights = cells.phase_weights(0, variant)
+    used = np.isin(groups.arm, (0, variant)) & (phase_weights[groups.phase] > 0)
+    phase, arm = groups.phase[used], groups.arm[used]
+    residuals = _residuals(moments[phase, arm], cells, groups.units[used], groups.sums[used])
+    return used, residuals * phase_weights[phase] / moments.units[phase, arm]
 
 
 def _residuals(own_cell: Moments, cells: Adjusted, units: Floats, sums: Floats) -> Floats:

@@ -9,10 +9,12 @@ import numpy as np
 
 from liftwise.errors import Unestimable
 from liftwise.stats.contrast import Contrast, Floats
-from liftwise.stats.linear_algebra import independent_columns
+from liftwise.stats.linear_algebra import Mask, independent_columns
 from liftwise.stats.moments import Moments
 
 ROWS_PER_COVARIATE = 10
+DECLARED_SHARE = 2 / 3
+"""The share of the degrees of freedom that declared covariates may use up. Matched pairs need one half."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,36 @@ class Adjusted(Cells):
         )
 
 
+def _affordable(
+    moments: Moments, covariates: list[int], grams: Floats, rounding: Floats
+) -> tuple[Mask, Floats, Floats]:
+    """Picks each grid's covariates: one for every ten rows, or as many of the declared ones as leave an interval.
+
+    Returns what `independent_columns` does, and the share of the degrees of freedom that the slopes leave.
+    """
+    pooled_df = np.maximum(moments.rows - 1, 0).sum(axis=(1, 2))
+    # Many slopes fit the largest clusters closely, so there uneven clusters count as fewer.
+    effective_df = np.where(moments.rows > 1, moments.small_sample()[1], 0).sum(axis=(1, 2))
+    usual = pooled_df // ROWS_PER_COVARIATE
+    most = usual
+    if declared := int(np.less(covariates, moments.declared).sum()):
+        room = np.floor(DECLARED_SHARE * effective_df + 1e-9)
+        fitting, _ = independent_columns(grams[:, :declared, :declared], room, 1e-9, rounding[:, :declared])
+        most = np.maximum(usual, fitting.sum(axis=1))
+    kept, whiten = independent_columns(grams, most, 1e-9, rounding)
+    slope_count = kept.sum(axis=1)
+    return kept, whiten, 1 - slope_count / np.maximum(np.where(slope_count > usual, effective_df, pooled_df), 1)
+
+
+def informative_covariates(moments: Moments, first: Sequence[int]) -> list[int]:
+    """The covariates of a (phase, arm) grid that `adjust` would keep if rows were no limit, starting with `first`."""
+    order = list(dict.fromkeys([*first, *range(moments.covariates)]))
+    spread = moments[None].without_infinite_covariates().linearized(order)
+    grams, rounding = spread.scatter.sum(axis=(1, 2))[:, 1:, 1:], spread.rounding.sum(axis=(1, 2))[:, 1:]
+    kept, _ = independent_columns(grams, len(order), 1e-9, rounding)
+    return list(compress(order, kept[0]))
+
+
 def adjust(moments: Moments, covariates: Sequence[int] = ()) -> Adjusted:
     """Applies CUPED to a (phase, arm) grid of moments. List `covariates` best first: later ones go if rows are few.
 
@@ -131,17 +163,15 @@ def adjust_each(moments: Moments, covariates: Sequence[int] = ()) -> list[Adjust
     # In `spread.scatter`, position 0 is the outcome and the rest are the covariates.
     pooled_df = np.maximum(moments.rows - 1, 0).sum(axis=cell_axes)
     pooled, rounding = spread.scatter.sum(axis=cell_axes), spread.rounding.sum(axis=cell_axes)
-    kept, whiten = independent_columns(
-        pooled[:, 1:, 1:], most=pooled_df // ROWS_PER_COVARIATE, tolerance=1e-9, rounding=rounding[:, 1:]
-    )
+    kept, whiten, share_left = _affordable(moments, covariates, pooled[:, 1:, 1:], rounding[:, 1:])
     slopes = np.vecmat(np.matvec(whiten, pooled[:, 1:, 0]), whiten)
 
     # Each grid's figures get axes for phase and arm, so that they apply to all of its cells.
-    pooled_df, slope_count, slope = pooled_df[:, None, None], kept.sum(axis=1)[:, None, None], slopes[:, None, None]
+    pooled_df, share_left, slope = pooled_df[:, None, None], share_left[:, None, None], slopes[:, None, None]
     to_residual = np.concatenate([np.ones_like(pooled_df)[..., None], -slope], axis=-1)
     squares = np.vecdot(np.matvec(spread.scatter, to_residual), to_residual)
     squares = np.where(squares > spread.rounding[..., 0], squares, 0.0)
-    squares = squares * pooled_df / np.maximum(pooled_df - slope_count, 1)
+    squares = squares / share_left
     residual_sd = np.sqrt(squares.sum(axis=cell_axes, keepdims=True) / np.maximum(pooled_df, 1))
 
     phase_totals = (spread.covariate_means * moments.units[..., None]).sum(axis=2, keepdims=True)
@@ -155,7 +185,7 @@ def adjust_each(moments: Moments, covariates: Sequence[int] = ()) -> list[Adjust
     arrays: dict[str, Any] = {
         "value": spread.value - np.vecdot(gaps, slope),
         "variance": small_sample_factor * squares / units**2,
-        "df": df * (1 - slope_count / np.maximum(pooled_df, 1)),
+        "df": df * share_left,
         "rows": moments.rows,
         "units": moments.units,
         "shared_variance": explained.sum(axis=2) / units.sum(axis=2) ** 2,

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from math import exp, log, sqrt
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, ndtri, stdtr, stdtrit
+from scipy.special import chdtrc, fdtrc, ndtr, ndtri, stdtr, stdtrit
 
 from liftwise.errors import Unestimable
-from liftwise.stats.contrast import Contrast
+from liftwise.stats.contrast import Contrast, Floats
 
 SEQUENCE_SHARE = 0.2
 """The share of alpha that the looks before the last may spend between them."""
@@ -139,13 +139,36 @@ def plain_p_value(contrast: Contrast) -> float:
     return Look().p_value(contrast.effect / sqrt(variance), contrast.df)
 
 
-def heterogeneity(contrasts: Sequence[Contrast]) -> float | None:
-    """Returns the p-value of Cochran's Q test that separate groups share one effect; None for a single group."""
+def heterogeneity(contrasts: Sequence[Contrast], correlations: Floats | None = None) -> float | None:
+    """Returns the p-value of the test that groups share one effect; None for a single group.
+
+    It is Cochran's Q test, unless `correlations` says that the groups' estimates depend on one another.
+    """
     if len(contrasts) < 2:
         return None
+    if correlations is not None and np.triu(correlations, 1).any():
+        return _correlated_heterogeneity(contrasts, correlations)
     effects = np.array([each.effect for each in contrasts])
     precision = np.array([1 / each.variance for each in contrasts])
     t_scores = (effects - np.average(effects, weights=precision)) * np.sqrt(precision)
     # A small group's t score has heavy tails, so each becomes the z score with the same p-value.
     z_scores = ndtri(stdtr([each.df for each in contrasts], -np.abs(t_scores)))
     return float(chdtrc(len(contrasts) - 1, (z_scores**2).sum()))
+
+
+def _correlated_heterogeneity(contrasts: Sequence[Contrast], correlations: Floats) -> float | None:
+    """Hotelling's test on the differences between groups, with the degrees of freedom of the smallest group.
+
+    A covariance matrix needs more clusters than it has rows, so groups with too few are left out.
+    """
+    order = sorted(range(len(contrasts)), key=lambda index: -contrasts[index].df)
+    while len(order) > 1 and contrasts[order[-1]].df < len(order):
+        order.pop()
+    if len(order) < 2:
+        return None
+    effects, errors = np.array([(contrasts[index].effect, contrasts[index].se) for index in order]).T
+    differences = np.diff(np.eye(len(order)), axis=0)
+    covariance = differences @ (correlations[np.ix_(order, order)] * np.outer(errors, errors)) @ differences.T
+    gaps, count, df = differences @ effects, len(order) - 1, contrasts[order[-1]].df
+    wald = gaps @ np.linalg.pinv(covariance, hermitian=True) @ gaps
+    return float(fdtrc(count, df - count + 1, max(wald, 0) * (df - count + 1) / (df * count)))

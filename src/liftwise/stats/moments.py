@@ -1,11 +1,16 @@
 """Sums of products that add up over cells, and the means and spreads that follow from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from liftwise.stats.contrast import Floats, Ints
+
+CovariateKind = Literal["history", "time", "declared history", "number", "level", "pooled levels"]
+"""What a covariate column is. The first two are chosen by default, and the key `covariates` asks for the others.
+A "level" is the indicator of one level of a category, and "pooled levels" that of all its levels past the limit."""
 
 
 @dataclass(frozen=True)
@@ -13,7 +18,7 @@ class Moments:
     """Sums over independent rows, each a unit or a cluster, for every cell of a grid.
 
     A row is z = (its number of units, then each column summed over them less `centre`). Columns are the
-    outcome, its denominator if it has one, then covariates. The grid's axes outcome_part every array but `centre`.
+    outcome, its denominator if it has one, then covariates. The grid's axes lead every array but `centre`.
     """
 
     centre: Floats
@@ -27,6 +32,8 @@ class Moments:
     """Σ z ⊗ z ⊗ z over the size, the outcome and its denominator: for skewness."""
     size_fourth: Floats
     """Σ size⁴: for the degrees of freedom of uneven clusters."""
+    kinds: tuple[CovariateKind, ...] = ()
+    """The kind of each covariate. It is empty in runs that were stored without it."""
 
     @classmethod
     def of(
@@ -46,7 +53,8 @@ class Moments:
             return float(len(part)), part.sum(axis=0), part.T @ part, cubes, np.square(part[:, 0] ** 2).sum()
 
         stacks = map(np.array, zip(*(sums_of(z[cell == each]) for each in range(cells)), strict=True))
-        return cls(centre, *(stack.reshape(grid + stack.shape[1:]) for stack in stacks))
+        rows, sums, squares, cubes, size_fourth = (stack.reshape(grid + stack.shape[1:]) for stack in stacks)
+        return cls(centre, rows, sums, squares, cubes, size_fourth)
 
     @property
     def units(self) -> Floats:
@@ -84,6 +92,11 @@ class Moments:
         """How many covariates there are."""
         return len(self.centre) - self.first_covariate
 
+    @property
+    def declared(self) -> int:
+        """How many covariates there are up to and including the last one that the experiment declares."""
+        return max((at + 1 for at, kind in enumerate(self.kinds) if kind not in ("history", "time")), default=0)
+
     def pooled_spread(self, column: int) -> tuple[float, float]:
         """A column's mean over all cells, less its centre, and the rows' sum of squares about that mean.
 
@@ -100,23 +113,28 @@ class Moments:
     def _arrays(self) -> list[Floats]:
         return [self.rows, self.sums, self.squares, self.cubes, self.size_fourth]
 
+    def _with_arrays(self, arrays: list[Floats]) -> Self:
+        rows, sums, squares, cubes, size_fourth = arrays
+        return replace(self, rows=rows, sums=sums, squares=squares, cubes=cubes, size_fourth=size_fourth)
+
     def __getitem__(self, index: Any) -> Self:
         """Indexes the grid, as in `moments[level]`."""
-        return type(self)(self.centre, *(array[index] for array in self._arrays()))
+        return self._with_arrays([array[index] for array in self._arrays()])
 
     def merged(self, membership: Floats, axis: int) -> Self:
         """Adds cells along a grid axis: new cell i holds each old cell j where `membership[i, j]` is 1."""
         if len(membership) == membership.shape[1] and (membership == np.eye(len(membership))).all():
             return self
         sums = (np.moveaxis(np.tensordot(membership, a, axes=(1, axis)), 0, axis) for a in self._arrays())
-        return type(self)(self.centre, *sums)
+        return self._with_arrays(list(sums))
 
     def keeping(self, covariates: list[int]) -> Self:
         """The same moments with only the covariates at these indices."""
         first = 1 + self.first_covariate
         keep = [*range(first), *(first + index for index in covariates)]
         centre, squares = self.centre[[column - 1 for column in keep[1:]]], self.squares[..., keep, :][..., keep]
-        return replace(self, centre=centre, sums=self.sums[..., keep], squares=squares)
+        kinds = tuple(self.kinds[index] for index in covariates) if self.kinds else ()
+        return replace(self, centre=centre, sums=self.sums[..., keep], squares=squares, kinds=kinds)
 
     def without_infinite_covariates(self) -> Self:
         """In each grid along the first axis, a covariate that is infinite anywhere becomes a constant."""
@@ -125,14 +143,17 @@ class Moments:
         squares = np.where(finite[..., None] & finite[..., None, :], self.squares, 0.0)
         return replace(self, sums=np.where(finite, self.sums, 0.0), squares=squares)
 
-    def covariate(self, index: int) -> Self:
-        """The moments with one covariate as the outcome, to test whether the arms are balanced in it."""
-        column = self.first_covariate + index
-        keep = [0, column + 1]
+    def covariate(self, index: int, given: Sequence[int] = ()) -> Self:
+        """The moments with one covariate as the outcome, to test the arms' balance. Those `given` stay covariates."""
+        columns = [self.first_covariate + each for each in (index, *given)]
+        keep = [0, *(column + 1 for column in columns)]
         cubes = np.zeros_like(self.cubes[..., :2, :2, :2])
         cubes[..., 0, 0, 0] = self.cubes[..., 0, 0, 0]
         squares = self.squares[..., keep, :][..., keep]
-        return type(self)(self.centre[[column]], self.rows, self.sums[..., keep], squares, cubes, self.size_fourth)
+        kinds = tuple(self.kinds[each] for each in given) if self.kinds else ()
+        return replace(
+            self, centre=self.centre[columns], sums=self.sums[..., keep], squares=squares, cubes=cubes, kinds=kinds
+        )
 
     def linearized(self, covariates: list[int]) -> "Spread":
         """Each cell's mean or ratio, and how its rows spread around that. A ratio is linearised by the delta method."""

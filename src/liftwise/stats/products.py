@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Self
 
@@ -11,34 +12,45 @@ from liftwise.stats.contrast import Floats, Ints
 
 TINY = 1e-85
 """A smaller number counts as 0: its powers would have lost their digits."""
+_FEW_CELLS = 64
+"""Up to this many cells, each sum is a dot product of its own, so that no other column can change its last digit.
+With more, one matrix product for each cell is much faster."""
 
 
 @dataclass(frozen=True)
 class Products:
-    """A list of products to sum, each of up to three `columns`. The first column is a constant 1."""
+    """A list of products to sum, each of some `columns`. The first column is a constant 1."""
 
     columns: list[int]
     pairs: Ints
-    """Three rows: each product's index among the sums, and the positions of its two factors in `columns`."""
-    triples: Ints
-    """The same for products of three factors, in four rows."""
+    """Three rows: the positions in `columns` of each product's two factors, and its index among the sums. Sorted."""
+    longer: dict[int, list[int]]
+    """The positions of the factors of each product that has more than two, by its index among the sums."""
 
     @classmethod
     def among(cls, sums: Mapping[tuple[int, ...], int], columns: list[int]) -> Self:
         """Picks the products of these columns out of `sums`, which gives each product's index by its factors."""
         position = {column: index for index, column in enumerate(columns)}
-        pairs, triples = [], []
+        pairs, longer = [], {}
         for factors, place in sums.items():
             if factors[0] not in position:
                 continue
             own = [position[factor] for factor in factors]
-            if len(own) == 3:
-                triples.append([place, *own])
+            if len(own) > 2:
+                longer[place] = own
             elif len(own) == 2:
-                pairs.append([place, *own])
+                pairs.append([*own, place])
             else:  # A plain sum is a product with the constant.
-                pairs.append([place, own[0], 0])
-        return cls(columns, np.array(pairs).T, np.array(triples).T)
+                pairs.append([0, own[0], place])
+        return cls(columns, np.array(sorted(pairs)).T, longer)
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, slice]]:
+        """The pairs in their order, as first factors that each go with a range of second factors."""
+        first, second, _ = self.pairs
+        breaks = np.flatnonzero((np.diff(first) != 0) | (np.diff(second) != 1)) + 1
+        edges = [0, *breaks, len(first)]
+        return [(int(first[start]), slice(second[start], second[end - 1] + 1)) for start, end in pairwise(edges)]
 
     def add(
         self, values: Sequence[tuple[Floats, float]], rows: Ints, cell: Ints, sums: Floats
@@ -58,14 +70,15 @@ class Products:
             column.take(rows, out=centred, mode="clip")
             if centre:
                 centred -= centre
-        place, first, second = self.pairs
+        first, second, places = self.pairs
         with np.errstate(invalid="ignore", over="ignore"):
             for each, (start, end) in zip(cells, pairwise(edges), strict=True):
                 part = z[:, start:end]
-                squares = part @ part.T
-                if (tiny := squares.diagonal() < TINY**2).any():
-                    part[tiny] = squares[tiny] = squares[:, tiny] = 0
-                sums[each, place] += squares[first, second]
-            for place, i, j, k in self.triples.T:
-                sums[cells, place] += np.add.reduceat(z[i] * z[j] * z[k], edges[:-1])
+                part[np.vecdot(part, part) < TINY**2] = 0
+                if len(sums) <= _FEW_CELLS:
+                    sums[each, places] += np.concatenate([np.vecdot(part[one], part[run]) for one, run in self._runs])
+                else:
+                    sums[each, places] += (part @ part.T)[first, second]
+            for place, factors in self.longer.items():
+                sums[cells, place] += np.add.reduceat(reduce(np.multiply, (z[at] for at in factors)), edges[:-1])
         return z.min(axis=1, initial=np.inf), z.max(axis=1, initial=-np.inf)

@@ -9,6 +9,11 @@ from liftwise.stats.contrast import Floats
 from liftwise.stats.cuped import Cells, adjust
 from liftwise.stats.moments import Moments
 
+_OUT_OF_REACH = 2.5
+"""Another value this many critical values of rank away is about five rank errors off: one sample in millions."""
+_LEAST_ERROR = 1e-6
+"""The smallest standard error of a tied quantile, as a share of the step to the next value."""
+
 
 @dataclass(frozen=True)
 class OrderStatistics:
@@ -30,7 +35,7 @@ class OrderStatistics:
         """The quantile's standard error, from that of its rank as a share of the sample.
 
         It is set by the values that lie `critical` rank errors to either side. Where those all tie, it is set by how
-        many rank errors away the next value begins.
+        many rank errors away the next value begins, and fades to almost nothing once that value is out of reach.
         """
         value = self.quantile(q)
         longer_side = max(abs(self.quantile(q + sign * critical * rank_error) - value) for sign in (-1, 1))
@@ -38,7 +43,10 @@ class OrderStatistics:
             return longer_side / critical
         neighbours = [*np.flatnonzero(self.values < value)[-1:], *np.flatnonzero(self.values > value)[:1]]
         distances = np.abs(self.ranks[neighbours] / self.size - q) / rank_error
-        return float((np.abs(self.values[neighbours] - value) / np.maximum(distances, critical)).max(initial=0))
+        # The root of the chance that a sample gets so far falls as exp(-distance² / 4).
+        fading = np.exp(np.minimum((_OUT_OF_REACH * critical) ** 2 - distances**2, 0) / 4)
+        shares = np.maximum(fading / np.maximum(distances, critical), _LEAST_ERROR)
+        return float((np.abs(self.values[neighbours] - value) * shares).max(initial=0))
 
 
 def quantile_cells(q: float, statistics: dict[tuple[int, ...], OrderStatistics], below: Moments) -> Cells:

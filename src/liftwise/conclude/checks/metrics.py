@@ -1,70 +1,199 @@
-"""Checks on the metrics' values."""
+"""Checks on the metrics' values and on their covariates."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from math import sqrt
 
-import numpy as np
-
+from liftwise.conclude.adjustment import adjustments, origins_of
+from liftwise.conclude.balance import Gap, covariate_gaps
 from liftwise.conclude.checks.enrolment import ALARM
-from liftwise.conclude.presence import plain_contrasts
-from liftwise.designs import design_of
-from liftwise.designs.check import CheckedRun, Finding, check, fine, warning
+from liftwise.conclude.presence import uneven_presence
+from liftwise.definitions.covariates import MOST_DECLARED
+from liftwise.designs import ESTIMATORS, design_of
+from liftwise.designs.check import NEGLIGIBLE, CheckedRun, Finding, check, doubt, fine, warning
+from liftwise.errors import Unestimable
 from liftwise.results.figures import listing, p_equals
-from liftwise.stats.inference import plain_p_value
-from liftwise.stats.moments import Moments
+from liftwise.stats.contrast import Contrast
+from liftwise.stats.cuped import adjust
+from liftwise.stats.extremes import Extremes, one_sided_extremes
+from liftwise.stats.inference import Look, with_safe_variance
 
 DOMINANT = 0.2
 """The share of a metric's variance that one unit may make."""
+_CAPS = (0.999, 0.99, 0.95, 0.9)
 
 
 @check("pre_period_balance", passed="alike before entry")
 def pre_period_balance(run: CheckedRun) -> Iterator[Finding]:
-    """Whether the arms already differed in a covariate before entry, which randomisation should rule out."""
+    """Whether the arms already differed in a covariate before entry, which randomisation should rule out.
+
+    The covariates of secondary metrics are tested apart and only warn, so that exploring cannot move the verdict.
+    """
     if not design_of(run.plan).from_moments:
         return
-    tests = [
-        (plain_p_value(contrast), name, variant)
-        for name, moments in _covariate_moments(run).items()
-        for variant, contrast in plain_contrasts(moments, run.comparison)
-        if contrast.variance > 0 or abs(contrast.effect) > 1e-9
-    ]
-    if not tests:
-        return
-    smallest, name, variant = min(tests)
-    p_value = min(smallest * len(tests), 1.0)
-    if p_value >= ALARM:
+    deciding = covariate_gaps(run, run.deciding())
+    secondary = covariate_gaps(run, [name for name in run.evidence.metrics if name not in run.deciding()])
+    findings: dict[str, Finding] = {}
+    for gap in sorted(deciding, key=lambda each: each.p_value):
+        if gap.p_value < ALARM and gap.origin not in findings:
+            findings[gap.origin] = _imbalance(run, gap)
+    for gap in sorted(secondary, key=lambda each: each.p_value):
+        if gap.p_value < ALARM and gap.origin not in findings:
+            advice = "Check the randomisation before relying on the secondary metrics."
+            findings[gap.origin] = warning(f"{_seen(run, gap)} {advice}", gap.p_value)
+    yield from sorted(findings.values(), key=lambda each: each.consequence == "none")
+    if not findings and (deciding or secondary):
+        p_value = min(gap.p_value for gap in deciding or secondary)
         yield fine(f"The arms were alike before entry ({p_equals(p_value)}).", p_value)
-        return
-    yield warning(
-        f"Before entry, {name} already differed between {run.comparison.names[0]} and {variant} "
-        f"({p_equals(p_value)}). If it is measured after entry, remove it from 'covariates'; if exposures are logged "
-        "late, set 'pre_period_end: start'. Otherwise check the randomisation.",
-        p_value,
+
+
+def _seen(run: CheckedRun, gap: Gap) -> str:
+    arms = f"{run.comparison.names[0]} and {gap.variant}"
+    return f"Before entry, {gap.origin} already differed between {arms} ({p_equals(gap.p_value)})."
+
+
+def _imbalance(run: CheckedRun, gap: Gap) -> Finding:
+    """What follows from a covariate of a primary metric or a guardrail that differs by arm."""
+    seen = _seen(run, gap)
+    if gap.is_stratum:
+        advice = (
+            "That is expected if arms were drawn in different shares by it. If it can change after entry, remove it"
+        )
+        return warning(f"{seen} {advice} from 'covariates'.", gap.p_value)
+    if (gap.metric, gap.variant) in uneven_presence(run.evidence, run.comparison):
+        # Such a metric can already neither win nor clear a guardrail.
+        return warning(f"{seen} That is among units with a value of {gap.metric}, who differ by arm.", gap.p_value)
+    if gap.is_history:
+        message = (
+            f"{seen} The arms are then not comparable, or the treatment began before the exposure was logged. Check "
+            "the exposure times. If arms were drawn in different shares by some column, add it to 'covariates'. If an "
+            "earlier test explains it, add 'pre_period_balance' to 'waive'."
+        )
+        return doubt("The arms differed before the test: no verdict yet", message, gap.p_value)
+    if moved := [name for name in run.deciding() if _moves_the_estimate(run, name, gap.origin)]:
+        message = (
+            f"{seen} Adjusting for it moves the estimate of {listing(moved)}. If it is measured after entry, remove it "
+            "from 'covariates'. If arms were drawn in different shares by it, add it to 'segments' as well."
+        )
+        return doubt(f"{gap.origin} may be measured after entry: no verdict yet", message, gap.p_value, moved)
+    return warning(
+        f"{seen} It moves no estimate. If it is measured after entry, remove it from 'covariates'.", gap.p_value
     )
 
 
-def _covariate_moments(run: CheckedRun) -> dict[str, Moments]:
-    """By the metric or attribute that a covariate comes from: the moments of its first column.
+def _moves_the_estimate(run: CheckedRun, name: str, covariate: str) -> bool:
+    """Whether a metric's effect would be noticeably different without the covariate."""
+    metric = run.evidence.metrics.get(name)
+    if metric is None or not ESTIMATORS[run.plan.method].uses_cuped:
+        return False
+    moments = metric.overall.merged(run.comparison.membership, axis=1)
+    others = [index for index, origin in enumerate(origins_of(metric)) if origin != covariate]
+    with_it, without_it = adjust(moments, range(moments.covariates)), adjust(moments, others)
+    for code, _ in run.comparison.variants:
+        with suppress(Unestimable):
+            contrast = with_it.contrast(0, code)
+            if abs(contrast.effect - without_it.contrast(0, code).effect) > NEGLIGIBLE * contrast.se:
+                return True
+    return False
 
-    They are taken from a metric that every unit has where possible, since who has a value may depend on the arm.
+
+@check("dropped_covariates")
+def dropped_covariates(run: CheckedRun) -> Iterator[Finding]:
+    """Warns where a declared covariate is not adjusted for in full.
+
+    That costs only precision, as long as the arms are alike in it. Where they are not, the verdict is withheld.
     """
-    found: dict[str, Moments] = {}
-    for metric in sorted(run.evidence.metrics.values(), key=lambda each: each.presence is not None):
-        for index, (name, _) in enumerate(metric.covariates):
-            if name not in found and np.isfinite((moments := metric.overall.covariate(index)).squares).all():
-                found[name] = moments
-    return found
+    if not (run.experiment.covariates and ESTIMATORS[run.plan.method].uses_cuped):
+        return
+    found = adjustments(run.plan, run.evidence, run.comparison)
+    for covariate in dict.fromkeys(name for each in found.values() for name in each.incomplete):
+        metrics = [name for name, each in found.items() if covariate in each.incomplete]
+        if any(covariate in each.dropped for each in found.values()):
+            reason = f"there are too few {'clusters' if run.experiment.cluster else 'units'} for so many covariates"
+        else:
+            reason = f"its levels past the limit of {MOST_DECLARED} columns are pooled"
+        seen = f"{covariate} is not fully adjusted for in {listing(metrics)}: {reason}."
+        deciding = [name for name in metrics if name in run.deciding()]
+        gaps = [gap.p_value for gap in covariate_gaps(run, deciding) if gap.origin == covariate]
+        if min(gaps, default=1) < ALARM:
+            message = f"{seen} The arms differ in it, which could explain the effect. Merge its levels into fewer."
+            yield doubt(f"The arms differ in {covariate}: no verdict yet", message, min(gaps), deciding)
+        else:
+            yield warning(
+                f"{seen} The intervals are wider than they could be. If it marks matched pairs or blocks of units, "
+                f"write 'cluster: {covariate}' instead; otherwise declare fewer covariates or levels."
+            )
 
 
 @check("dominant_units", passed="no outlier dominates")
 def dominant_units(run: CheckedRun) -> Iterator[Finding]:
-    """Warns where one unit makes much of a metric's variance."""
+    """Withholds the verdict where a handful of extreme units, all in one arm, make a significant result.
+
+    One extreme unit only warns: it widens the interval as much as it moves the estimate, so it cannot make a result.
+    """
+    doubts = list(_results_of_a_few(run))
+    yield from doubts
     shares = {
         name: metric.largest_share
         for name, metric in run.evidence.metrics.items()
         if metric.largest_share is not None and metric.overall.rows.sum() >= 100
+        if not any(name in each.metrics for each in doubts)
     }
     noun = "cluster" if run.experiment.cluster else "unit"
     if heavy := [f"{share:.0%} of the variance of {name}" for name, share in shares.items() if share > DOMINANT]:
-        yield warning(f"One {noun} makes {listing(heavy)}. See whether it is real, and consider 'cap: 0.999'.")
-    elif shares:
+        yield warning(
+            f"One {noun} makes {listing(heavy)}, which widens the interval. If it is not real, remove it with "
+            "'exclude'; if it is real and high, consider 'cap: 0.99'."
+        )
+    elif shares and not doubts:
         yield fine(f"No {noun} makes more than {max(shares.values()):.1%} of a metric's variance.")
+
+
+def _results_of_a_few(run: CheckedRun) -> Iterator[Finding]:
+    """A doubt for each primary metric or guardrail whose significant effect rests on one arm's extreme units."""
+    if not design_of(run.plan).from_moments:
+        return
+    for name in run.deciding():
+        metric = run.evidence.metrics.get(name)
+        if metric is None or metric.largest_share is None:
+            continue
+        cells = adjust(metric.overall.merged(run.comparison.membership, axis=1))
+        for code, variant in run.comparison.variants:
+            contrast, extremes = run.contrasts.get((name, variant)), one_sided_extremes(cells, code)
+            if contrast and extremes and _rests_on(contrast, extremes, run.experiment.alpha):
+                yield _doubt_of_extremes(run, name, contrast, extremes)
+                break
+
+
+def _rests_on(contrast: Contrast, extremes: Extremes, alpha: float) -> bool:
+    """Whether the effect is significant, and the extreme units make half of it or what it needs to be so."""
+    try:
+        error = with_safe_variance(contrast, Look()).se
+    except Unestimable:
+        return False
+    critical, share = Look().critical(alpha, contrast.df), extremes.shift / (contrast.effect or 1)
+    if abs(contrast.effect) < critical * error or share <= 0:
+        return False
+    error_without = sqrt(max(contrast.variance - extremes.variance, 0))
+    return share > 0.5 or abs(contrast.effect - extremes.shift) < critical * error_without
+
+
+def _doubt_of_extremes(run: CheckedRun, name: str, contrast: Contrast, extremes: Extremes) -> Finding:
+    """Words the doubt. It suggests a cap only where one is sure to fall below the extreme units."""
+    noun, side = "clusters" if run.experiment.cluster else "units", "above" if extremes.distance > 0 else "below"
+    message = (
+        f"About {extremes.count:.0f} {noun}, all in {run.comparison.names[extremes.arm]}, lie some "
+        f"{abs(extremes.distance) / sqrt(extremes.usual_variance):,.0f} standard deviations {side} the rest in {name}, "
+        "and the result rests on them. If they are bots or test accounts, remove them with 'exclude'."
+    )
+    # A cap is a quantile of the values that are not zero, which are at least mean² / mean square of them all.
+    moments, mean_squared = run.evidence.metrics[name].overall, (contrast.baseline or 0.0) ** 2
+    if extremes.arm == 0:
+        mean_squared = ((contrast.baseline or 0.0) + contrast.effect) ** 2
+    not_zero = moments.rows.sum() * mean_squared / (mean_squared + extremes.usual_variance)
+    caps = [cap for cap in _CAPS if (1 - cap) * not_zero >= 2 * extremes.count]
+    if caps and extremes.distance > 0 and not moments.is_ratio:
+        message += f" If they are real, give the metric 'cap: {caps[0]}'."
+    else:
+        message += " If they are real, add 'dominant_units' to 'waive'."
+    return doubt(f"A few extreme {noun} make the result: no verdict yet", message, metrics=[name])

@@ -52,8 +52,13 @@ def _query(warehouse: Warehouse, grid: Grid, block: Block, centres: dict[Variabl
     counted = counted.where(grid.arm.is_not(None), sa.true() if block.mask is None else block.mask)
     unit = counted.subquery("counted").c
     groups = [unit[name] for name in keys]
-    sums = [sa.func.sum(unit[name]).label(name) for name in values]
-    return sa.select(*groups, sa.func.count().label("units"), *sums).group_by(*groups)
+    sums = {name: sa.func.sum(unit[name]) for name in values}
+    # The whole is added up in a fixed order, so that its last digits do not depend on what else the table holds.
+    is_ordered = warehouse.dialect.embedded and not grid.segments
+    columns = [
+        (total.aggregate_order_by(unit[name]) if is_ordered else total).label(name) for name, total in sums.items()
+    ]
+    return sa.select(*groups, sa.func.count().label("units"), *columns).group_by(*groups).order_by(*groups)
 
 
 def _floats(column: pa.ChunkedArray) -> Floats:

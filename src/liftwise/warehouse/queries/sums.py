@@ -13,7 +13,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from liftwise.stats.contrast import Floats
-from liftwise.stats.moments import Moments
+from liftwise.stats.moments import CovariateKind, Moments
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
 
@@ -31,6 +31,8 @@ class Variable:
     column: Column
     centre: float = 0.0
     """A value near its mean. Subtracting it first keeps sums of squares accurate."""
+    kind: CovariateKind | None = None
+    """What sort of covariate it is; None for an outcome."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class Grid:
     """For each segment: the index of a unit's level, and the number of levels."""
     cluster: Column | None = None
     """If given, a cluster's units in a cell are added up first, and count as one row."""
+
+    @property
+    def unit(self) -> Column | None:
+        """The table's column of ids, if its rows are units. Where the data has no ids, it is a constant."""
+        return self.table.c.get("unit")
 
 
 @dataclass(frozen=True)
@@ -123,12 +130,14 @@ class SumPlan:
         """Splits the segments into groupings. A grouping is summed by every combination of its segments' levels.
 
         That serves several segments in one pass. Clusters span levels, so with clusters the first grouping is empty,
-        for the whole, and each segment has one to itself.
+        for the whole, and each segment has one to itself. The whole also has its own where the engine is in this
+        process, so that no segment changes the order of its sums.
         """
         groupings: list[list[str]] = [[]]
         for name, (_, levels) in self.grid.segments.items():
             is_full = groupings[-1] and levels * prod(self._level_counts(groupings[-1])) > _MOST_CELLS
-            if is_full or self.grid.cluster is not None:
+            is_whole = len(groupings) == 1 and self.warehouse.dialect.embedded
+            if is_full or is_whole or self.grid.cluster is not None:
                 groupings.append([])
             groupings[-1].append(name)
         return groupings
@@ -208,10 +217,13 @@ class SumPlan:
             return [self._block_moments(index, whole, by_segment, sums) for index in range(len(self.blocks))]
 
     def _block_moments(self, block: int, whole: Floats, by_segment: dict[str, Floats], sums: CellSums) -> BlockMoments:
-        centre = np.array([self.centres[variable] for variable in self.blocks[block].variables])
+        variables = self.blocks[block].variables
+        centre = np.array([self.centres[variable] for variable in variables])
+        kinds = tuple(variable.kind for variable in variables if variable.kind)
 
         def picked_from(cells: Floats) -> Moments:
-            return Moments(centre, *(cells[..., indices] for indices in self._moment_indices[block]))
+            rows, totals, squares, cubes, size_fourth = (cells[..., each] for each in self._moment_indices[block])
+            return Moments(centre, rows, totals, squares, cubes, size_fourth, kinds)
 
         overall = picked_from(whole)
         mean = overall.pooled_spread(0)[0] if self.grid.cluster is None else 0.0
