@@ -80,6 +80,12 @@ def test_a_source_that_is_not_loaded_waits_and_either_advice_ends_the_wait():
     assert estimate(read(loaded, end=end)) == pytest.approx(estimate(read(ORDERS, end=end)))
 
 
+def test_a_last_day_that_has_only_begun_to_arrive_waits():
+    readout = read(ORDERS[ORDERS["at"] < at([27.25])[0]], as_of="2026-03-30")
+    assert list(blocking(readout)) == ["stale_source"]
+    assert "were expected, on 2026-03-29" in readout.verdict.text
+
+
 def test_an_unfinished_day_never_counts():
     assert not blocking(read(ORDERS[DAY < 18], as_of="2026-03-20T23:00"))
 
@@ -186,6 +192,8 @@ def test_a_key_keeps_the_earliest_row_and_every_row_with_an_empty_key():
 
 def test_one_arm_s_lost_ids_and_values_withhold_the_verdict():
     assert list(blocking(read(ORDERS.assign(id=ORDERS.id.mask(IN_B & TENTH))))) == ["events_without_id"]
+    as_words = ORDERS.assign(id=ORDERS.id.astype(str).mask(IN_B & TENTH, "undefined"))
+    assert list(blocking(read(as_words))) == ["events_without_id"]
     assert list(blocking(read(ORDERS.assign(amount=ORDERS.amount.mask(IN_B & TENTH))))) == ["empty_values"]
 
 
@@ -195,7 +203,8 @@ def test_an_id_that_stands_for_many_withholds_the_verdict_until_it_is_excluded(s
     orders = ORDERS.assign(id=(ORDERS.id + 1).astype(str).mask(TENTH, shared))
     readout = read(orders, seen)
     assert list(blocking(readout)) == ["placeholder_ids"]
-    assert (f"'{shared}'" in readout.verdict.text) == is_named
+    assert f"id {shared}" in readout.verdict.text
+    assert "kiosk" not in readout.to_json() == is_named
     assert read(orders, seen, exclude={"shared": f"id = '{shared}'"}).verdict.status == "no_effect"
 
 

@@ -54,16 +54,28 @@ def _days_of(gap: Gap) -> slice:
 
 
 def not_loaded(source: SourceDays) -> DayFault | None:
-    """The days after the source's last row, if it should have had rows on them."""
+    """The last days, if they have no rows and should have, or if only a part of the very last has arrived."""
     rows = source.rows
-    if not rows.any() or source.number_of(source.volume.first_day) + len(source.volume.rows) >= source.length:
+    if not rows.any():
         return None
-    first_silent = int(np.flatnonzero(rows)[-1]) + 1
-    reaching = [gap.first for gap in _gaps_in(source, rows) if gap.last >= first_silent]
+    gaps, first_silent = _gaps_in(source, rows), int(np.flatnonzero(rows)[-1]) + 1
+    if source.number_of(source.volume.first_day) + len(source.volume.rows) > source.length:
+        return None  # Later rows have arrived, so any gap is a hole.
+    if first_silent == source.length:
+        if not (gaps and gaps[-1].first == source.length - 1 and _is_corroborated(source, gaps[-1])):
+            return None
+        days = _days_of(gaps[-1])
+        return DayFault(days, "not loaded", _shortfall(gaps[-1]), source.needing(days))
+    reaching = [gap.first for gap in gaps if gap.last >= first_silent]
     if not (reaching or _ended_while_units_entered(source, first_silent)):
         return None
-    days = slice(min([first_silent, *reaching]), source.length)
+    # The day of the last row may be partial. Earlier days that are low were loaded, and make a hole.
+    days = slice(max(min([first_silent, *reaching]), first_silent - 1), source.length)
     return DayFault(days, "not loaded", "no rows", source.needing(days))
+
+
+def _shortfall(gap: Gap) -> str:
+    return f"{count(gap.seen, 'row') if gap.seen else 'no rows'}, where about {gap.expected:,.0f} were expected,"
 
 
 def _ended_while_units_entered(source: SourceDays, first_silent: int) -> bool:
@@ -86,12 +98,9 @@ def holes(source: SourceDays) -> list[DayFault]:
     for gap in _gaps_in(source, source.rows):
         if late and gap.first >= late.days.start:
             continue
-        if not gap.seen:
-            seen = f"no rows, where about {gap.expected:,.0f} were expected,"
-            found.append(DayFault(_days_of(gap), "no rows", seen, source.needing(_days_of(gap))))
-        elif _is_corroborated(source, gap):
-            seen = f"{count(gap.seen, 'row')}, where about {gap.expected:,.0f} were expected,"
-            found.append(DayFault(_days_of(gap), "too few rows", seen, source.needing(_days_of(gap))))
+        if not gap.seen or _is_corroborated(source, gap):
+            label = "too few rows" if gap.seen else "no rows"
+            found.append(DayFault(_days_of(gap), label, _shortfall(gap), source.needing(_days_of(gap))))
     explained = [fault.days for fault in (*found, late) if fault]
     for fault in (*_unjoined_days(source), *_emptied_metrics(source)):
         if not any(days.start <= fault.days.start and fault.days.stop <= days.stop for days in explained):

@@ -141,7 +141,7 @@ def rows_without_id(source: SourceDays) -> Iterator[Finding]:
         return
     during, before = slice(source.start, None), slice(source.start)
     seen = (
-        f"Source {source.name} has {count(lacking[during].sum(), 'row')} with no id during the test "
+        f"Source {source.name} has {count(lacking[during].sum(), 'row')} with no id, or a word in its place, during the test "
         f"({lacking[during].sum() / rows[during].sum():.1%})"
     )
     if rows[before].any():
@@ -160,9 +160,8 @@ def placeholders(source: SourceDays) -> Iterator[Finding]:
     if units is None or units.active_units < 2:
         return
     usual = (units.rows - units.busiest) / (units.active_units - 1)
-    is_word = units.placeholder not in (None, "0", "-1")
-    if units.placeholder is not None and (is_word or units.placeholder_rows >= 20 * usual):
-        rows, who = units.placeholder_rows, f"The id '{units.placeholder}', which looks like a placeholder,"
+    if units.placeholder_rows >= 20 * usual:
+        rows, who = units.placeholder_rows, "The id 0 or -1, which looks like a placeholder,"
         advice = "Leave it out with a rule under 'exclude'."
     elif units.busiest >= 1000 * usual or units.busiest >= max(100 * usual, ABSURD_SHARE * units.rows):
         rows, who = units.busiest, "One id"

@@ -17,7 +17,7 @@ from liftwise.results.sources import (
 )
 from liftwise.stats.contrast import Floats
 from liftwise.warehouse.clock import DAY, EPOCH, from_micros, micros
-from liftwise.warehouse.queries.activity import PLACEHOLDERS, ActivityCounters
+from liftwise.warehouse.queries.activity import ActivityCounters
 from liftwise.warehouse.queries.sums import BlockMoments
 from liftwise.warehouse.queries.volume import Figures, VolumeReader, sampling_step
 from liftwise.warehouse.units.table import UnitTable
@@ -40,15 +40,13 @@ def _unit_activity(
     def total(name: str) -> int:
         return int(totals[f"{name} of {source}"] or 0)
 
-    placeholder_rows, index = divmod(total("placeholder"), len(PLACEHOLDERS))
     return UnitActivity(
         joined=total("joined"),
         rows=total("rows"),
         active_units=total("active units"),
         busiest=total("busiest"),
         longest_delay=timedelta(microseconds=total("delay")),
-        placeholder=PLACEHOLDERS[index] if placeholder_rows else None,
-        placeholder_rows=placeholder_rows,
+        placeholder_rows=total("placeholder"),
         just_before=just_before,
     )
 

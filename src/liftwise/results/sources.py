@@ -28,6 +28,7 @@ class Volume:
     first_day: date
     rows: Floats
     without_id: Floats
+    """The rows whose id is empty, or a word such as "undefined"."""
     metrics: dict[str, MetricVolume]
 
 
@@ -84,9 +85,8 @@ class UnitActivity:
     """The most rows that one unit has."""
     longest_delay: timedelta
     """The longest time from a unit's entry to one of its events."""
-    placeholder: str | None
-    """The busiest enrolled id that is a well-known placeholder, such as "undefined" or 0."""
     placeholder_rows: int
+    """The rows of the id 0 or -1, whichever has more. Words such as "undefined" are never enrolled."""
     just_before: tuple[JustBefore, ...]
 
 

@@ -1,7 +1,6 @@
 """Checks on the sources of events: on their days, and then on their rows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from datetime import timedelta
 
 from liftwise.conclude import day_faults, row_faults
 from liftwise.conclude.day_faults import DayFault
@@ -77,17 +76,18 @@ def stale_source(run: CheckedRun) -> Iterator[Finding]:
         fault = day_faults.not_loaded(source)
         if fault is None:
             return
-        last_row = source.volume.first_day + timedelta(days=len(source.volume.rows) - 1)
-        seen = f"Source {source.name} ends on {last_row}, not {source.date_of(source.length - 1)}."
+        last_row, last_needed = source.date_of(int(source.rows.nonzero()[0][-1])), source.date_of(source.length - 1)
+        seen = f"Source {source.name} ends on {last_row}, not {last_needed}."
+        if last_row == last_needed:
+            seen = _in_words(source, [fault])
         if not _decides(source, fault):
             yield warning(f"{seen} {_HARMLESS} Load them before reading the other metrics.")
             return
-        lag = (run.plan.dates.day(run.plan.dates.as_of) - source.date_of(fault.days.start)).days + 1
-        yield waiting(
-            f"{seen} The missing days could hide an effect or a harm. Load them; if the source always arrives this "
-            f"late, give it 'lag: {lag}d'; if the test has stopped, set 'end: {last_row}'.",
-            fault.metrics,
-        )
+        lag = source.number_of(run.plan.dates.day(run.plan.dates.as_of)) - fault.days.start + 1
+        advice = f"Load them; if the source always arrives this late, give it 'lag: {lag}d'"
+        if fault.days.start > source.start:
+            advice += f"; if the test has stopped, set 'end: {source.date_of(fault.days.start - 1)}'"
+        yield waiting(f"{seen} The missing rows could hide an effect or a harm. {advice}.", fault.metrics)
 
     return _of_each_source(run, examine, "Every source reaches the last whole day that is needed.")
 

@@ -9,14 +9,10 @@ import sqlalchemy as sa
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.queries.sums import Block, TableTotals, Variable
+from liftwise.warehouse.units.placeholders import is_default_number
 from liftwise.warehouse.units.table import UnitTable
 from liftwise.warehouse.units.unit_query import ActivityColumns, activity_columns
-
-_PLACEHOLDER_NUMBERS = (0, -1)
-PLACEHOLDERS = (
-    *("0", "-1", "", "undefined", "null", "none", "nil", "nan", "n/a", "unknown", "anonymous", "guest", "(not set)"),
-    *("[object object]", "00000000-0000-0000-0000-000000000000"),
-)
+from liftwise.warehouse.values import Value
 
 
 class ActivityCounters:
@@ -51,22 +47,13 @@ class ActivityCounters:
     def _totals_of(self, names: ActivityColumns) -> TableTotals:
         table, double = self._units.table, self._units.warehouse.dialect.double
         rows = table.c[names.rows_since_entry]
-        # One maximum gives both the busiest placeholder's rows and, as the remainder, which placeholder it is.
-        placeholder = sa.case((rows > 0, rows * len(PLACEHOLDERS) + self._placeholder_index()))
+        id_kind = self._units.enrolled.assignment.id_kind or "integer"
+        is_default = is_default_number(Value(table.c.unit, id_kind, self._units.warehouse.dialect))
         return {
             "joined": ("sum", table.c[names.rows]),
             "rows": ("sum", rows),
             "active units": ("sum", double(sa.case((rows > 0, 1), else_=0))),
             "busiest": ("max", rows),
             "delay": ("max", double(table.c[names.last])),
-            "placeholder": ("max", double(placeholder)),
+            "placeholder": ("max", sa.case((is_default, rows))),
         }
-
-    def _placeholder_index(self) -> Column:
-        """The place of the unit's id among the well-known placeholders; null for any other id."""
-        unit, dialect = self._units.table.c.unit, self._units.warehouse.dialect
-        if self._units.enrolled.assignment.id_kind in ("integer", "number"):
-            return sa.case(*((unit == number, PLACEHOLDERS.index(str(number))) for number in _PLACEHOLDER_NUMBERS))
-        word = sa.func.lower(dialect.text(unit))
-        index = sa.case({each: place for place, each in enumerate(PLACEHOLDERS)}, value=word)
-        return sa.case((word.in_(PLACEHOLDERS), index))

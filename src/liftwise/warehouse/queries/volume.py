@@ -21,6 +21,7 @@ from liftwise.warehouse.queries.blocks import experiment_grid
 from liftwise.warehouse.queries.moments import read_moments
 from liftwise.warehouse.queries.sums import Block, Variable, as_floats
 from liftwise.warehouse.units.aggregates import row_value
+from liftwise.warehouse.units.placeholders import is_placeholder_word
 from liftwise.warehouse.units.sources import is_empty, same_id
 from liftwise.warehouse.units.table import UnitTable
 from liftwise.warehouse.values import Value
@@ -53,7 +54,9 @@ class VolumeReader:
     def all_rows(self) -> Figures:
         """One row for each `day`, with `events`, `newest`, `without_id`, and `counted0`, `total0` and `squares0`."""
         double = self._dialect.double
-        scan = self._scan({"without_id": sa.case((is_empty(self._events.id_column(self._source)), 1))}, history=True).c
+        owner = self._events.id_column(self._source)
+        has_no_id = is_empty(owner) | is_placeholder_word(owner)
+        scan = self._scan({"without_id": sa.case((has_no_id, 1))}, history=True).c
         day = self._day(scan.happened).label("day")
         figures: dict[str, Column] = {"events": sa.func.count(), "newest": sa.func.max(scan.happened)}
         figures["without_id"] = sa.func.count(scan.without_id)
@@ -61,7 +64,7 @@ class VolumeReader:
             value = scan[f"value{index}"]
             figures[f"counted{index}"] = sa.func.count(value)
             if _reads_number(step):
-                safe = self._dialect.multipliable(value) if not self._dialect.embedded else value
+                safe = self._dialect.multipliable(value)
                 figures[f"total{index}"] = sa.func.sum(sa.func.abs(safe))
                 figures[f"squares{index}"] = sa.func.sum(safe * safe)
         query = sa.select(day, *(double(column).label(name) for name, column in figures.items()))
