@@ -121,11 +121,27 @@ def test_bad_days_are_named_and_withhold_the_verdict(fault):
     assert [day.day for day, _ in readout.result.volumes[0].flagged] == [12, 13, 14, 15]
 
 
+def test_the_page_marks_bad_days_and_folds_the_chart_of_a_sound_source():
+    page = read(ORDERS[~MIDDLE]).to_html()
+    assert "12 Mar 2026 to 15 Mar 2026: no rows" in page
+    assert (page.count('class="slash"'), 'id="volume" open' in page) == (4, True)
+    assert 'id="volume">' in clean().to_html()
+
+
 def test_bad_days_can_be_corrected_or_waived():
     in_dollars = "case when \"at\" >= '2026-03-12' and \"at\" < '2026-03-16' then amount / 100 else amount end"
     mended = read(BAD_DAYS["cents"][1], source={"columns": {"amount": in_dollars}})
     assert (blocking(mended), estimate(mended)) == ({}, pytest.approx(estimate(clean())))
-    assert read(ORDERS[~MIDDLE], waive={"missing_days": "closed"}).verdict.status == "no_effect"
+    for fault in ("a hole", "one arm", "zeros"):
+        name, orders = BAD_DAYS[fault]
+        assert not read(orders, waive={name: "it is real"}).verdict.withheld
+
+
+def test_rows_with_no_value_can_be_left_out_with_where():
+    orders = pd.concat([ORDERS, ORDERS[IN_B & TENTH].assign(amount=np.nan, order_id=lambda rows: -rows.order_id)])
+    assert list(blocking(read(orders))) == ["empty_values"]
+    mended = read(orders, metrics={"revenue": REVENUE | {"where": "amount is not null"}})
+    assert (blocking(mended), mended.verdict.status) == ({}, "no_effect")
 
 
 def test_a_source_that_starts_well_into_the_test_withholds_the_verdict():
@@ -203,8 +219,8 @@ def test_an_id_that_stands_for_many_withholds_the_verdict_until_it_is_excluded(s
     orders = ORDERS.assign(id=(ORDERS.id + 1).astype(str).mask(TENTH, shared))
     readout = read(orders, seen)
     assert list(blocking(readout)) == ["placeholder_ids"]
-    assert f"id {shared}" in readout.verdict.text
-    assert "kiosk" not in readout.to_json() == is_named
+    assert (f"id {shared}" in readout.verdict.text) == is_named
+    assert "kiosk" not in readout.to_json()
     assert read(orders, seen, exclude={"shared": f"id = '{shared}'"}).verdict.status == "no_effect"
 
 

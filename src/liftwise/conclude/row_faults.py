@@ -141,8 +141,8 @@ def rows_without_id(source: SourceDays) -> Iterator[Finding]:
         return
     during, before = slice(source.start, None), slice(source.start)
     seen = (
-        f"Source {source.name} has {count(lacking[during].sum(), 'row')} with no id, or a word in its place, during the test "
-        f"({lacking[during].sum() / rows[during].sum():.1%})"
+        f"Source {source.name} has {count(lacking[during].sum(), 'row')} with no id, or a word in its place, "
+        f"during the test ({lacking[during].sum() / rows[during].sum():.1%})"
     )
     if rows[before].any():
         seen += f", against {lacking[before].sum() / rows[before].sum():.1%} before it"

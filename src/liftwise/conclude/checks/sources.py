@@ -92,12 +92,12 @@ def stale_source(run: CheckedRun) -> Iterator[Finding]:
     return _of_each_source(run, examine, "Every source reaches the last whole day that is needed.")
 
 
-@check("missing_days", passed="no days missing")
+@check("missing_days", passed="sources have every day")
 def missing_days(run: CheckedRun) -> Iterator[Finding]:
     """Finds days on which a source, the rows that join, or one metric's rows fall far below their own rhythm."""
     advice = (
         "Missing rows dilute an effect and can hide a harm. Reload those days. If they really were that quiet, as on "
-        "a holiday, say so under 'waive: {missing_days: ...}'."
+        "a holiday, add 'missing_days' to 'waive'."
     )
     return _of_each_source(
         run,
@@ -113,7 +113,7 @@ def arm_volume(run: CheckedRun) -> Iterator[Finding]:
         return iter(())
     advice = (
         "Either that arm's logging broke, which looks like an effect, or the product did. Reload the rows if they "
-        "were lost. If the fall is real, say so under 'waive: {arm_volume: ...}'."
+        "were lost. If the fall is real, add 'arm_volume' to 'waive'."
     )
     return _of_each_source(
         run,
@@ -129,7 +129,7 @@ def value_jumps(run: CheckedRun) -> Iterator[Finding]:
     """Finds days on which a metric's mean value is several times larger or smaller than on the others."""
     advice = (
         "Those days would outweigh the others, or count for nothing. Correct the values, for example in the source's "
-        "'columns'. If they are real, say so under 'waive: {value_jumps: ...}'."
+        "'columns'. If they are real, add 'value_jumps' to 'waive'."
     )
     return _of_each_source(
         run,
