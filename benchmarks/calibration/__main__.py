@@ -21,6 +21,11 @@ def single(runs):
     table(["one look", "false positives", "coverage of the effect", "coverage of the lift"], rows)
 
 
+def segments(runs):
+    rows = ([name, simulated.segment_test(design, runs).text()] for name, design in simulated.SEGMENTS.items())
+    table(["levels that share clusters", "falsely said to differ"], rows)
+
+
 def daily(runs):
     rows = ([name, simulated.daily(design, runs).text()] for name, design in simulated.DAILY.items())
     table(["read daily for four weeks", "false verdicts"], rows)
@@ -56,7 +61,7 @@ def power(project, runs):
     table(["power", "mde", "units promised", "promised", "simulated"], rows)
 
 
-SIMULATED = {"single": single, "daily": daily}
+SIMULATED = {"single": single, "segments": segments, "daily": daily}
 REAL = {"splits": splits, "daily_splits": daily_splits, "cuped": cuped, "power": power}
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -48,9 +48,17 @@ def read(plan, moments, entered=None, quantiles=None):
     return judge(plan.experiment, [headline], {"y": Looks(plan, evidence).of(plan.outcomes[0])}, {})[0]
 
 
-def decides(effect):
-    """Whether the verdict would be to ship, or not to."""
-    return effect.standing in ("win", "loss")
+def ever_decides(effects):
+    """Whether any of these readings would give the verdict to ship, or not to.
+
+    It is None if no reading had an interval, because a method that never answers is not thereby right.
+    """
+    answered = False
+    for effect in effects:
+        if effect.standing in ("win", "loss"):
+            return True
+        answered = answered or effect.ci_low is not None
+    return False if answered else None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.calibration.harness import DAYS, Rate, decides, plan_on, read
+from benchmarks.calibration.harness import DAYS, Rate, ever_decides, plan_on, read
 from liftwise import Project
 from liftwise.planning.aa import BUCKETS, History
 from liftwise.stats.moments import Moments
@@ -68,14 +68,14 @@ def single_look(project, name, share, runs):
 
 
 def daily(project, name, shares, runs):
-    """False verdicts on revenue, read every day."""
+    """False verdicts on revenue, read every day. A run that never has an interval counts as no answer."""
     days = [_buckets(project, name, days=day)["revenue"] for day in range(1, DAYS + 1)]
     random = np.random.default_rng(0)
 
     def run(share):
         treated = random.random(BUCKETS) < share
         arms = np.array([~treated, treated], dtype=float)
-        return any(decides(read(plan_on(day), each.merged(arms, axis=1))) for day, each in enumerate(days, start=1))
+        return ever_decides(read(plan_on(day), each.merged(arms, axis=1)) for day, each in enumerate(days, start=1))
 
     return [Rate.of([run(share) for _ in range(runs)]) for share in shares]
 
@@ -106,8 +106,8 @@ def power(project, metric, mde, runs):
     keys = {"primary": metric, "secondary": []}
     (sizing,) = project.power("cdnow", mde=mde, **keys)
     units, random = project.units("cdnow", **keys), np.random.default_rng(0)
-    history = units.filter(like=f"{metric}_pre").to_numpy()
-    table = np.column_stack([units[metric], history, np.sqrt(history[:, -1])])
+    history = np.column_stack([units[f"{metric}_pre"], project.units("cdnow").orders_pre])
+    table = np.column_stack([units[metric], history, np.sqrt(history)])
     buyers = table[:, 0] > 0
     wins = []
     for _ in range(runs):

@@ -4,14 +4,17 @@ A single-look design maps (random, true lift) to (headline effect, true control 
 random generator and the days of reading to whether a null experiment ever got a verdict.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
-from benchmarks.calibration.harness import DAYS, Rate, decides, misses, plan_on, read
-from liftwise.stats.inference import Look
+from benchmarks.calibration.harness import DAYS, Rate, ever_decides, misses, plan_on, read
+from liftwise.stats.clustered import ClusterSums, clustered_contrast, level_correlations
+from liftwise.stats.cuped import adjust_each
+from liftwise.stats.inference import Look, heterogeneity
 from liftwise.stats.moments import Moments
 from liftwise.stats.quantiles import OrderStatistics, quantile_cells
 
@@ -39,6 +42,35 @@ def revenue(random, lift, *, size, share, ratio=False):
     outcome = [spent, orders] if ratio else [spent]
     columns = [*outcome, *history[::-1], *np.sqrt(history)]
     return read(plan_on(), _moments(columns, arm, ratio=ratio)), 50 if ratio else 25
+
+
+def _own_covariates(spent, orders, days):
+    """The default covariates of a sum: its history and count of events, their roots, and the time observed."""
+    return [spent, np.sqrt(spent), orders, np.sqrt(orders), days, days * spent, days * orders]
+
+
+def staggered(random, lift, *, size, share):
+    """Units enter evenly over four weeks and buy until the end. A third are new, and have no history."""
+    arm, days = random.random(size) < share, random.uniform(0, DAYS, size)
+    pace = random.gamma(0.6, 0.05 / 0.6, size)
+    orders, earlier = random.poisson(pace * days), random.poisson(56 * pace) * (random.random(size) > 1 / 3)
+    spent, history = (1 + lift * arm) * random.gamma(2 * orders, 25), random.gamma(2 * earlier, 25)
+    return read(plan_on(), _moments([spent, *_own_covariates(history, earlier, days)], arm)), 0.05 * 50 * DAYS / 2
+
+
+def blocks(random, lift, *, count, size=2, noise=1.0, spread=None):
+    """One member of each block is treated, and the block is a declared covariate. Blocks of two are matched pairs.
+
+    `noise` is the variant's standard deviation over the control's. With `spread`, members are clusters of uneven size.
+    """
+    member = np.arange(count * size)
+    block, arm = member // size, member % size == 0
+    y = 10 * (1 + lift * arm) + random.normal(0, 2, count)[block] + random.normal(0, np.where(arm, noise, 1))
+    if spread is not None:
+        member = np.repeat(member, np.ceil(20 * random.lognormal(0, spread, len(member))).astype(int))
+    indicators = [block[member] == each for each in range(1, count)]
+    moments = _moments([y[member], *indicators], arm[member], cluster=member)
+    return read(plan_on(), replace(moments, kinds=("level",) * (count - 1))), 10
 
 
 def conversion(random, lift, *, size, share, rate):
@@ -83,9 +115,21 @@ def quantile(random, lift, *, q, step=None):
     return read(plan_on(agg="quantile"), below, quantiles=quantile_cells(q, ranked, below)), truth
 
 
+def ratings(random, lift, *, up_to_three):
+    """The median of ratings from 1 to 5. Where about half are 3 or less, a sample's median can be 3 or 4."""
+    arm = random.random(3000) < 0.5
+    values = (1 + np.searchsorted([0.1, 0.25, up_to_three, 0.9], random.random(3000))) * (1 + lift * arm)
+    ranked = {(0, a): OrderStatistics(np.arange(1.0, (arm == a).sum() + 1), np.sort(values[arm == a])) for a in (0, 1)}
+    limits = np.array([values_of_arm.quantile(0.5) for values_of_arm in ranked.values()])
+    below = _moments([values <= limits[arm.astype(int)]], arm)
+    return read(plan_on(agg="quantile"), below, quantiles=quantile_cells(0.5, ranked, below)), 3
+
+
 SINGLE_LOOK = {
     "Revenue with CUPED, 4,000 units, 50/50": partial(revenue, size=4000, share=0.5),
     "Revenue with CUPED, 4,000 units, 90/10": partial(revenue, size=4000, share=0.1),
+    "Revenue with staggered entry, 4,000 units, 50/50": partial(staggered, size=4000, share=0.5),
+    "Revenue with staggered entry, 4,000 units, 90/10": partial(staggered, size=4000, share=0.1),
     "Order value (a ratio) with CUPED, 4,000 units, 50/50": partial(revenue, size=4000, share=0.5, ratio=True),
     "Order value (a ratio) with CUPED, 4,000 units, 90/10": partial(revenue, size=4000, share=0.1, ratio=True),
     "Conversion of 0.2%, 20,000 units, 50/50": partial(conversion, size=20_000, share=0.5, rate=0.002),
@@ -93,6 +137,12 @@ SINGLE_LOOK = {
     "Median over events, 1,500 units": partial(quantile, q=0.5),
     "90th percentile over events, 1,500 units": partial(quantile, q=0.9),
     "90th percentile of tied values": partial(quantile, q=0.9, step=0.25),
+    "Median rating, far from the next value": partial(ratings, up_to_three=0.75),
+    "Median rating, 2 points from the next value": partial(ratings, up_to_three=0.52),
+    "Median rating, 0.5 points from the next value": partial(ratings, up_to_three=0.505),
+    "12 matched pairs": partial(blocks, count=12),
+    "12 matched pairs of uneven clusters": partial(blocks, count=12, spread=0.3),
+    "20 blocks of four, one treated with twice the noise": partial(blocks, count=20, size=4, noise=2),
     "30 clusters of one size": partial(clusters, count=30, spread=0),
     "30 clusters of very different sizes": partial(clusters, count=30, spread=1),
     "200 clusters of very different sizes": partial(clusters, count=200, spread=1),
@@ -111,18 +161,43 @@ def single_look(design, runs):
     return Rate.of([misses(each.ci_low, each.ci_high, 0) for each in null]), Rate.of(absolute), Rate.of(relative)
 
 
-def _ever_decides(moments_on, entered, days, window=None):
-    """Whether a reading on one of `days`, or on a later day while windows close, gives a win or a loss.
+def levels_differ(random, *, count, levels, spread=0.0, by_cluster=True):
+    """Whether a segment's levels are found to differ, where they all share one effect and cut across the clusters."""
+    cluster = np.repeat(np.arange(count), np.ceil(40 * random.lognormal(0, spread, count)).astype(int))
+    arm = (random.permutation(count)[cluster] if by_cluster else random.permutation(len(cluster))) % 2
+    level = random.integers(0, levels, len(cluster))
+    y = arm + random.normal(size=(2, count))[arm, cluster] + random.normal(size=len(cluster))
+    moments = Moments.of(y[:, None], 2 * level + arm, (levels, 1, 2), cluster=cluster if by_cluster else None)
+    groups = ClusterSums(cluster, 0 * arm, arm, {"s": level}, np.ones(len(y)), y[:, None] - moments.centre)
+    cells = adjust_each(moments)
+    if by_cluster:
+        contrasts = [each.contrast(0, 1) for each in cells]
+    else:
+        contrasts = [clustered_contrast(moments[at], cells[at], groups.of_level("s", at), 1) for at in range(levels)]
+    p_value = heterogeneity(contrasts, level_correlations(moments, cells, groups, "s", 1))
+    return None if p_value is None else p_value < 0.05
 
-    It is None if no reading had an interval, because a method that never answers is not thereby right.
-    """
-    answered = False
-    for day in [*days, *range(DAYS + 1, DAYS + (window or 0) + 1)]:
-        effect = read(plan_on(day, window=window and f"{window}d"), moments_on(day), entered[:day])
-        if decides(effect):
-            return True
-        answered = answered or effect.ci_low is not None
-    return False if answered else None
+
+SEGMENTS = {
+    "80 clusters, 2 levels": partial(levels_differ, count=80, levels=2),
+    "20 clusters, 5 levels": partial(levels_differ, count=20, levels=5),
+    "60 clusters of very different sizes, 3 levels": partial(levels_differ, count=60, levels=3, spread=1),
+    "30 clusters that hold both arms, 3 levels": partial(levels_differ, count=30, levels=3, by_cluster=False),
+}
+
+
+def segment_test(design, runs):
+    """Measures how often levels with one effect are said to differ."""
+    random = np.random.default_rng(0)
+    return Rate.of([design(random) for _ in range(runs)])
+
+
+def _ever_decides(moments_on, entered, days, window=None):
+    """Whether a reading on one of `days`, or on a later day while windows close, gives a win or a loss."""
+    days = [*days, *range(DAYS + 1, DAYS + (window or 0) + 1)]
+    return ever_decides(
+        read(plan_on(day, window=window and f"{window}d"), moments_on(day), entered[:day]) for day in days
+    )
 
 
 def fixed_outcomes(random, days, *, daily, share, draw, window=None):
@@ -139,12 +214,14 @@ def growing_totals(random, days, *, size=2800):
     entry, arm = np.sort(random.integers(0, DAYS, size)), random.random(size) < 0.5
     pace = random.gamma(0.6, 0.1, size)
     spent = random.gamma(2 * random.poisson(pace * (np.arange(DAYS)[:, None] >= entry)), 25).cumsum(axis=0)
-    history = random.poisson(56 * pace)
+    earlier = random.poisson(56 * pace)
+    history = random.gamma(2 * earlier, 25)
     entered = np.bincount(2 * entry + arm, minlength=2 * DAYS).reshape(DAYS, 1, 2).astype(float)
 
     def moments_on(day):
         inside = slice(np.searchsorted(entry, day))
-        return _moments([spent[day - 1, inside], history[inside]], arm[inside])
+        covariates = _own_covariates(history[inside], earlier[inside], day - entry[inside])
+        return _moments([spent[day - 1, inside], *covariates], arm[inside])
 
     return _ever_decides(moments_on, entered, days)
 

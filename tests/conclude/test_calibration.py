@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from benchmarks.calibration import simulated
-from benchmarks.calibration.harness import FEWEST_ANSWERS, Rate
+from benchmarks.calibration.harness import FEWEST_ANSWERS, Rate, ever_decides
+from liftwise.results.result import Effect
 
 RUNS = 400
 DAYS_READ = (1, 2, 4, 8, 14, 21, 28)
@@ -22,6 +23,18 @@ def test_one_look_keeps_its_false_positives_and_coverage(design):
 def test_reading_often_and_stopping_at_the_first_verdict_keeps_the_error_rate(design):
     rate = simulated.daily(simulated.DAILY[design], RUNS, DAYS_READ)
     assert rate.is_within(), rate
+
+
+@pytest.mark.parametrize("design", simulated.SEGMENTS)
+def test_levels_that_share_clusters_and_one_effect_are_seldom_said_to_differ(design):
+    rate = simulated.segment_test(simulated.SEGMENTS[design], RUNS)
+    assert rate.is_within(), rate
+
+
+def test_a_run_that_never_has_an_interval_is_no_answer():
+    blank = Effect("y", "b", "cuped", True)
+    unclear = Effect("y", "b", "cuped", True, ci_low=-1, ci_high=1, standing="unclear")
+    assert ever_decides([blank, blank]) is None and ever_decides([blank, unclear]) is False
 
 
 def test_the_same_bound_catches_a_fixed_test_that_is_read_on_those_days():

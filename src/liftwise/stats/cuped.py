@@ -139,6 +139,19 @@ def _affordable(
     return kept, whiten, 1 - slope_count / np.maximum(np.where(slope_count > usual, effective_df, pooled_df), 1)
 
 
+def _unblurred(squares: Floats, moments: Moments, share_left: Floats, has_many_slopes: Mask) -> Floats:
+    """Raises the residual sum of squares of each cell that is noisier than its phase, in grids with many slopes.
+
+    Slopes that use a share f of the degrees of freedom move each arm's variance f / (1 - f) of the way to the pooled
+    one, which would understate the error of a small, noisy arm. At most half of the way is undone.
+    """
+    df, row_size = np.maximum(moments.rows - 1, 0), np.maximum(moments.units, 1) / np.maximum(moments.rows, 1)
+    pooled = (squares / row_size**2).sum(axis=2, keepdims=True) / np.maximum(df.sum(axis=2, keepdims=True), 1)
+    blur = np.minimum((1 - share_left) / share_left, 0.5)
+    excess = np.maximum(squares - pooled * df * row_size**2, 0)
+    return np.where(has_many_slopes, squares + excess * blur / (1 - blur), squares)
+
+
 def informative_covariates(moments: Moments, first: Sequence[int]) -> list[int]:
     """The covariates of a (phase, arm) grid that `adjust` would keep if rows were no limit, starting with `first`."""
     order = list(dict.fromkeys([*first, *range(moments.covariates)]))
@@ -173,6 +186,10 @@ def adjust_each(moments: Moments, covariates: Sequence[int] = ()) -> list[Adjust
     squares = np.where(squares > spread.rounding[..., 0], squares, 0.0)
     squares = squares / share_left
     residual_sd = np.sqrt(squares.sum(axis=cell_axes, keepdims=True) / np.maximum(pooled_df, 1))
+
+    squares = _unblurred(
+        squares, moments, share_left, kept.sum(axis=1)[:, None, None] > pooled_df // ROWS_PER_COVARIATE
+    )
 
     phase_totals = (spread.covariate_means * moments.units[..., None]).sum(axis=2, keepdims=True)
     gaps = spread.covariate_means - phase_totals / np.maximum(moments.units.sum(axis=2), 1)[..., None, None]

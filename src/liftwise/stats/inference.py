@@ -156,16 +156,14 @@ def heterogeneity(contrasts: Sequence[Contrast], correlations: Floats | None = N
     return float(chdtrc(len(contrasts) - 1, (z_scores**2).sum()))
 
 
-def _correlated_heterogeneity(contrasts: Sequence[Contrast], correlations: Floats) -> float | None:
+def _correlated_heterogeneity(contrasts: Sequence[Contrast], correlations: Floats) -> float:
     """Hotelling's test on the differences between groups, with the degrees of freedom of the smallest group.
 
     A covariance matrix needs more clusters than it has rows, so groups with too few are left out.
     """
     order = sorted(range(len(contrasts)), key=lambda index: -contrasts[index].df)
-    while len(order) > 1 and contrasts[order[-1]].df < len(order):
+    while len(order) > 2 and contrasts[order[-1]].df < len(order) - 1:
         order.pop()
-    if len(order) < 2:
-        return None
     effects, errors = np.array([(contrasts[index].effect, contrasts[index].se) for index in order]).T
     differences = np.diff(np.eye(len(order)), axis=0)
     covariance = differences @ (correlations[np.ix_(order, order)] * np.outer(errors, errors)) @ differences.T
