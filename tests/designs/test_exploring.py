@@ -22,6 +22,7 @@ METRICS = {
     "week": REVENUE | {"window": "7d"},
     "largest": REVENUE | {"agg": "max"},
     "views": {"source": "views", "agg": "count"},
+    "slow": {"source": "views", "agg": "any", "where": "ms > 2"},
     "far_from_zero": {"source": "views", "agg": "mean", "expr": "1e9 + ms"},
     "only_the_old": {"source": "people", "agg": "mean", "expr": "age", "where": "age = 70"},
     "failing": {"source": "views", "agg": "sum", "expr": "cast(ms || 'x' as double)"},
@@ -73,7 +74,7 @@ def deciding(readout):
 def test_exploring_changes_no_digit_of_a_primary_or_a_guardrail(tables, cluster, monkeypatch):
     monkeypatch.setattr(sums_in_memory, "_BATCH_VALUES", 2**16)
     keys = {
-        "guardrails": {"basket": "5%", "week": "20%"},
+        "guardrails": {"basket": "5%", "week": "20%", "slow": "20%"},
         "covariates": ["x", "people.age", "plan"],
         "cluster": cluster,
     }
@@ -116,6 +117,13 @@ def test_the_default_is_the_regression_on_own_history_and_time_observed(tables):
     found = effect(run(tables))
     assert (found.estimate, found.se) == (pytest.approx(-fit.params.iloc[1]), pytest.approx(fit.bse.iloc[1], rel=0.01))
     assert found.se < 0.85 * smf.ols("y ~ arm + h + np.sqrt(h)", table).fit().bse.iloc[1]
+
+
+def test_a_rare_event_is_adjusted_by_all_the_activity_in_its_source(tables):
+    alone, without = (run(tables, primary=["slow"], pre_period_end=end).result for end in ("first_exposure", "start"))
+    assert "earlier activity in views" in " ".join(alone.methods)
+    assert "earlier activity" not in " ".join(without.methods)
+    assert alone.metrics["slow"].variance_removed > without.metrics["slow"].variance_removed + 0.03
 
 
 def test_time_observed_helps_units_that_have_no_history(tables):

@@ -32,6 +32,8 @@ class Content(Enum):
     """A column of the data as it stood at entry."""
     TIME_OBSERVED = auto()
     """How long a unit is followed. It is worked out from `entry`, and has no column of its own in the table."""
+    SOURCE_EVENTS = auto()
+    """The number of a unit's rows in a source before entry, whatever a metric's filter. It too is worked out."""
 
 
 @dataclass(frozen=True)

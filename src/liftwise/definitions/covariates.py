@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from liftwise.definitions.aggregations import RowInput
 from liftwise.definitions.columns import Content, UnitColumn
 from liftwise.definitions.parts import MetricPart
 from liftwise.definitions.plan import Outcome, Plan
@@ -45,8 +46,8 @@ class Covariate:
 def choose_covariates(plan: Plan, outcome: Outcome, usable: Collection[MetricPart]) -> list[Covariate]:
     """The covariates of one metric, best first, since the last are dropped when units are few.
 
-    They are its own pre-period value, then what `covariates` names, then the rest of its own pre-period columns and
-    the time observed. The experiment's other metrics and its segments have no say, so exploring cannot move a
+    They are its own pre-period value, then what `covariates` names, then the rest of its own pre-period columns, the
+    activity in its source and the time observed. Other metrics and segments have no say, so exploring cannot move a
     decision. Only the `usable` parts, which are those whose SQL works, give any.
     """
     if outcome.is_quantile:
@@ -58,7 +59,10 @@ def choose_covariates(plan: Plan, outcome: Outcome, usable: Collection[MetricPar
     own = [pre_period(part) for part in outcome.parts]
     own_best = [regressor for regressors in own for regressor in regressors[:1]]
     own_rest = [regressor for regressors in own for regressor in regressors[1:]]
-    own_rest += [regressor for part in outcome.parts if part in usable for regressor in _time_regressors(plan, part)]
+    for part in outcome.parts:
+        if part in usable:
+            own_rest += [(column, Transform.SQUARE_ROOT) for column in _source_events(plan, part)]
+            own_rest += _time_regressors(plan, part)
 
     declared: list[Regressor] = []
     for name in plan.experiment.covariates:
@@ -87,6 +91,21 @@ def _pre_period_regressors(plan: Plan, part: MetricPart) -> list[Regressor]:
     return [(column, transform) for column in (value, events) for transform in (Transform.NONE, Transform.SQUARE_ROOT)]
 
 
+def _source_events(plan: Plan, part: MetricPart) -> list[UnitColumn]:
+    """For a part that counts only some events, the count of all in each of its sources. Its name is the source's.
+
+    It runs up to entry, so there is none where the treatment may begin earlier than that.
+    """
+    experiment = plan.experiment
+    if not experiment.pre_period or experiment.pre_period_end == "start" or experiment.trigger or experiment.adoption:
+        return []
+    is_filtered = part.where or part.after or (part.expr and part.aggregation.reads is RowInput.OCCURRENCE)
+    if not (part.from_events and part.aggregation.adds_up and is_filtered):
+        return []
+    sources = dict.fromkeys(str(step.source) for step in part.chain)
+    return [UnitColumn(source, Content.SOURCE_EVENTS, f"earlier activity in {source}") for source in sources]
+
+
 def _time_regressors(plan: Plan, part: MetricPart) -> list[Regressor]:
     """The time observed and its products with a part's history, where units differ in how long the part adds up.
 
@@ -100,4 +119,5 @@ def _time_regressors(plan: Plan, part: MetricPart) -> list[Regressor]:
     if part.window:
         return [(TIME_OBSERVED, Transform.NONE)]
     history = [plan.columns.find(part, content) for content in (Content.PRE_PERIOD, Content.PRE_PERIOD_EVENTS)]
+    history += _source_events(plan, part)
     return [(TIME_OBSERVED, Transform.NONE), *((column, Transform.TIMES_OBSERVED) for column in history if column)]

@@ -14,8 +14,9 @@ LARGEST_SHARE = 0.03
 """More of an arm than this is no handful either."""
 STANDARD_DEVIATIONS = 6
 """How far out the units must lie, in the other arm's standard deviations."""
-TAIL_MULTIPLE = 4
-"""How many times further out they must lie than the other arm's own extreme units."""
+TAIL_MULTIPLE, TAIL_ALLOWANCE = 4, 24
+"""k units must lie 4 + 24 / k times further out than the other arm's own extreme units. The fewer they are, the more
+often an honest heavy tail puts them all in one arm by chance."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def one_sided_extremes(cells: Adjusted, variant: int) -> Extremes | None:
             continue
         distance, usual_variance = extra_cubes / extra_squares, squares[other] / rows[other]
         count = extra_squares / distance**2
-        usual_reach = max(STANDARD_DEVIATIONS * usual_variance**0.5, TAIL_MULTIPLE * abs(cubes[other]) / squares[other])
+        tail_reach = (TAIL_MULTIPLE + TAIL_ALLOWANCE / count) * abs(cubes[other]) / squares[other]
+        usual_reach = max(STANDARD_DEVIATIONS * usual_variance**0.5, tail_reach)
         if FEWEST <= count <= min(MOST, LARGEST_SHARE * rows[arm]) and abs(distance) > usual_reach:
             shift = count * distance / rows[arm]
             return Extremes(

@@ -18,6 +18,7 @@ from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.queries.sums import Variable
 from liftwise.warehouse.units.segments import OTHER
 from liftwise.warehouse.units.table import UnitTable
+from liftwise.warehouse.units.unit_query import activity_columns
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,12 @@ class CovariateVariables:
         numbers: list[CovariateVariable] = []
         categories: list[Covariate] = []
         end_of_declared = 0
+        counts_before_entry = any(
+            self._units.enrolled.events.head_start(part) for part in outcome.parts if part.from_events
+        )
         for covariate in choose_covariates(self._units.plan, outcome, self._units.enrolled.parts):
+            if counts_before_entry and covariate.column.content is Content.SOURCE_EVENTS:
+                continue
             if self._is_categorical(covariate.column):
                 categories.append(covariate)
             else:
@@ -74,7 +80,8 @@ class CovariateVariables:
         return self._made[covariate]
 
     def _transformed(self, column: UnitColumn, transform: Transform) -> Column:
-        value, zero = self._units.value(column), self._double(0)
+        is_source = column.content is Content.SOURCE_EVENTS
+        value, zero = self._source_events(column.name) if is_source else self._units.value(column), self._double(0)
         match transform:
             case Transform.NONE:
                 return value
@@ -86,6 +93,12 @@ class CovariateVariables:
                 return self._indicator(value.is_(None))
             case Transform.TIMES_OBSERVED:
                 return self._units.warehouse.dialect.multipliable(value) * self._days_observed
+
+    def _source_events(self, source: str) -> Column:
+        """A unit's events before entry. It is 0 for a unit exposed before the start, whose events may be treated."""
+        row, names = self._units.table.c, activity_columns(self._units.enrolled)[source]
+        before = sa.func.coalesce(row[names.rows] - row[names.rows_since_entry], 0)
+        return self._double(sa.case((row.treated_earlier == 1, 0), else_=before))
 
     @property
     def _cutoff(self) -> int:
