@@ -10,7 +10,7 @@ from liftwise import DefinitionError
 from liftwise.schedule import take_turn
 from tests.store.support import MONDAY, file_project
 
-MINE = "<!doctype html><p>My own page about liftwise</p>"
+MINE = "<!doctype html><p>My own page about liftwise</p><h2>Latest readouts</h2>"
 
 
 @pytest.fixture
@@ -52,6 +52,7 @@ def test_a_users_page_in_the_site_is_spared_and_stops_nothing(project, cli, writ
     mine = [write(f"reports/site/{name}.html", MINE) for name in ("index", "test")]
     assert f"runs/{cli('run', '--json').json[0]['run']}.html" in cli("show", "test").err
     assert take_turn(project, "weekly", MONDAY).page.exists()
+    assert f"Wrote {project.site / 'index.html'}" not in cli("report").err
     project.forget("test")
     assert all(path.read_text() == MINE and f"{path} exists" in caplog.text for path in mine)
 

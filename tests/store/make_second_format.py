@@ -12,8 +12,8 @@ from liftwise import DataError
 from liftwise.schedule import take_turn
 from tests.store.support import AFTER, edit, event_project, put
 
-with TemporaryDirectory() as folder:
-    root = Path(folder)
+
+def write_fixture(root):
     project = event_project(root, end=None, guardrails={"median": "5%"}, segments=["platform"])
     put(root, "reports/weekly.yaml", {"cron": "0 9 * * MON"})
     first = project.run("test", "2026-01-08")
@@ -26,3 +26,8 @@ with TemporaryDirectory() as folder:
     with suppress(DataError):
         project.run("test", "2026-01-27")
     shutil.copyfile(project.database.file, Path(__file__).with_name("second_format.db"))
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        write_fixture(Path(folder))

@@ -149,6 +149,9 @@ class RecordScenarios:
         site = "".join(path.read_text() + path.name for path in project.site.rglob("*.html"))
         assert not any(run in site for run in (second, child, grandchild))
         assert len(project.database.read(sa.text("select distinct run from effects"))) == 3
+        stored = Digests(project.database)
+        entry = stored.load(stored.editions()[0]).entries[1]
+        assert (entry.text, entry.verdict, entry.heading) == ("Its run was deleted.", None, None)
         assert take_turn(project, "weekly", "2026-01-27").digest.entries[1].run
         project.forget("test")
         digests = Digests(project.database)
@@ -179,3 +182,35 @@ class RecordScenarios:
         project = events_in(tmp_path, store)
         current, look_back = (project.run("test", as_of).run for as_of in ("2026-01-09", "2026-01-07"))
         assert [run.run for run in project.prune(0).runs] == [look_back] and project.load("test").run == current
+
+    def test_prune_during_an_outage_keeps_the_runs_of_the_last_real_digest(self, tmp_path, store):
+        project = events_in(tmp_path, store)
+        (entry,) = take_turn(project, "weekly", "2026-01-06").digest.entries
+        project.run("test", "2026-01-09")
+        (tmp_path / "shop.duckdb").unlink()
+        assert take_turn(project, "weekly", MONDAY).outage
+        assert not project.prune(0) and project.load(entry.run)
+
+    def test_a_look_back_does_not_become_the_digests_run_of_a_decided_experiment(self, tmp_path, store):
+        project = events_in(tmp_path, store, decision={"outcome": "ship", "variant": "b", "date": "2026-01-15"})
+        current = project.run("test", "2026-01-19").run
+        project.run("test", "2026-01-18")
+        assert take_turn(project, "weekly", NEXT_MONDAY).digest.entries[0].run == current
+
+    def test_the_page_of_a_renamed_experiment_says_that_nothing_keeps_it_up_to_date(self, tmp_path, store, cli):
+        project = file_project(tmp_path, store=store)
+        old, new = (tmp_path / "experiments" / f"{name}.yaml" for name in ("test", "renamed"))
+        cli("run")
+        cli("run", "units.csv", "--set=variant=arm", "--set=control=a", "--set=primary=spend")
+        old.rename(new)
+        cli("run")
+        assert "Nothing keeps this page up to date" in text(project, "test.html")
+        assert "Nothing keeps" not in text(project, "renamed.html") + text(project, "units_csv.html")
+        shutil.copy(new, old)
+        cli("run", "renamed")
+        assert "Nothing keeps" not in text(project, "test.html")
+
+    def test_an_override_that_changes_nothing_is_still_a_trial(self, tmp_path, store):
+        project = file_project(tmp_path, store=store)
+        official = project.run("test")
+        assert not project.run("test", variant="arm").official and project.load("test").run == official.run

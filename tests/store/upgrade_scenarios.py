@@ -14,6 +14,8 @@ from liftwise.store.digests import Digests
 from tests.store.support import edit, file_project, finish, start
 
 FIXTURE = Path(__file__).with_name("first_format.db")
+"""Written by liftwise 0.1.0, so it cannot be made again: one scheduled report over the experiments `test`, `cohort` and
+`compliers` on the tables of `event_project`, then a reanalysis of `compliers`."""
 
 
 def first_format(root, store, **changes):
@@ -49,6 +51,15 @@ class UpgradeScenarios:
         assert [run.experiment for run in current] == ["cohort", "compliers", "test"]
         assert all(run.heading and project.load(run.run).verdict.text.startswith(run.heading) for run in current)
         assert [run.interim for run in current] == [True, True, False]
+
+    def test_an_old_runs_page_never_lists_a_passed_check_by_the_name_of_its_fault(self, tmp_path, store):
+        project = first_format(tmp_path, store)
+        for name in ("test", "cohort"):
+            old, new = project.load(name), project.reanalyze(name)
+            labels = {check.name: check.title for check in new.checks if check.status == "pass"}
+            passed = [check for check in old.checks if check.status == "pass" and check.name in labels]
+            assert len(passed) > 5 and all(check.title == labels[check.name] for check in passed)
+            assert "missing ids" not in old.to_html().lower() and "ids present" in old.to_html()
 
     def test_a_migration_that_fails_half_way_changes_nothing(self, tmp_path, store):
         project = first_format(tmp_path, store)

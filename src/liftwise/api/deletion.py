@@ -34,7 +34,7 @@ def to_prune(session: Session, older_than: float) -> Deletion:
     if not older_than >= 0:
         raise DefinitionError(f"older_than is {older_than}. Give a number of days, 0 or more.")
     now, records = datetime.now(UTC), session.runs.records()
-    digests = [digest for digest in stored_digests(session.database) if digest.as_of <= now]
+    digests = [digest for digest in stored_digests(session.database) if digest.as_of <= now and not digest.outage]
     latest = {(digest.report, digest.scheduled): digest for digest in reversed(digests)}
     needed = {entry.run for digest in latest.values() for entry in digest.entries}
     chosen: list[Run] = []

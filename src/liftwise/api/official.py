@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,12 @@ def until_now(plan: Plan) -> Plan:
     # A metric that cannot join the assignment must have been a shared one, or the plan would not exist.
     definition = Definition(plan.name, plan.experiment, plan.name, {}, tuple(plan.experiment.metrics))
     return replace(make_plan(definition), exploratory=reason)
+
+
+def is_too_early_for_units(plan: Plan) -> bool:
+    """Whether less than a day of the experiment can have been loaded, so that finding no units is no failure."""
+    start = plan.dates.start
+    return start is not None and plan.dates.horizon(plan.assignment.lag) < start + timedelta(days=1)
 
 
 def _is_yaml(path: Path) -> bool:

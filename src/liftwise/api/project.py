@@ -49,7 +49,7 @@ class Project:
 
         Example: `project.session().history("checkout")`
         """
-        return Session(self.root, self.connect)
+        return Session(self.root)
 
     @property
     def catalog(self) -> Catalog:
@@ -88,7 +88,7 @@ class Project:
 
         Example: `with project.connect() as warehouse: warehouse.execute("select 1")`
         """
-        return Session(self.root).connect()
+        return self.session().connect()
 
     def run(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "Readout":
         """Analyses an experiment and stores the run. If the store fails, it warns and still returns the readout.

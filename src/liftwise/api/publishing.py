@@ -35,12 +35,20 @@ def publish_run(site: Site, result: Result, database: Database | None) -> Path:
         if database and any(run.run == result.run for run in record.runs):
             with suppress(StoreError):
                 record = publish_experiment(site, database, result.experiment)
+                _refresh_outdated(site, database)
             is_current = record.current is not None and record.current.run == result.run
         else:
             is_current = _publish_unstored(site, result, record)
         _publish_index_if_possible(site, database)
     own_page = experiment_page(result.experiment)
     return site.folder / own_page if is_current and site.made(own_page) else page
+
+
+def _refresh_outdated(site: Site, database: Database) -> None:
+    """Rewrites the pages that the index would contradict, such as that of an experiment since decided or renamed."""
+    for record in Runs(database).records():
+        if site.shows_outdated(record):
+            publish_experiment(site, database, record.experiment)
 
 
 def _publish_unstored(site: Site, result: Result, record: ExperimentRecord) -> bool:
@@ -98,7 +106,7 @@ def publish_experiment(site: Site, database: Database, name: str) -> ExperimentR
     return record
 
 
-def publish_index(site: Site, database: Database) -> Path:
+def publish_index(site: Site, database: Database) -> None:
     """Rewrites the index, and restores the page of any stored digest that the site lacks."""
     digests, reports = Digests(database), []
     with _SITE_LOCK:
@@ -112,7 +120,6 @@ def publish_index(site: Site, database: Database) -> Path:
             reports.append((digests.load(latest), earlier))
         with sparing_users_files():
             site.write_index(Runs(database).records(), reports)
-    return site.folder / "index.html"
 
 
 @contextmanager

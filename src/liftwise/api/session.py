@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from liftwise.api.imports import IMPORT_LOCK
-from liftwise.api.official import plan_run, until_now, why_not_own_definition
+from liftwise.api.official import is_too_early_for_units, plan_run, why_not_own_definition
 from liftwise.definitions.catalog import Catalog, name_of
 from liftwise.definitions.dates import When, resolve_as_of
 from liftwise.definitions.documents import expand_environment
@@ -38,19 +38,18 @@ class Session:
     """A project as one command sees it. The settings and shared definitions are read once, and the store opened once.
 
     Work that several experiments can share belongs here. To see edits to liftwise.yaml or warehouse/, make a new
-    session. `open_warehouse` replaces the warehouse that liftwise.yaml names.
+    session.
 
         session = Session("shop")
         for name in session.catalog.experiments:
             session.publish(session.execute(session.plan(name)))
     """
 
-    def __init__(self, root: str | Path = ".", open_warehouse: Connect | None = None) -> None:
+    def __init__(self, root: str | Path = ".") -> None:
         self.catalog = Catalog(Path(root))
         self.root = self.catalog.root
         self.site = self.root / "reports" / "site"
         self.templates = self.root / "reports" / "templates"
-        self._open_warehouse = open_warehouse
 
     @cached_property
     def pages(self) -> "Site":
@@ -90,8 +89,6 @@ class Session:
         Each block has its own transaction, temporary tables and log of SQL. So a page shows only its own statements,
         a failed statement cannot spoil the next experiment, and a DuckDB file is locked only while it is read.
         """
-        if self._open_warehouse:
-            return self._open_warehouse()
         with IMPORT_LOCK:
             from liftwise.warehouse.engines.connection import connect
 
@@ -140,7 +137,6 @@ class Session:
 
         If an official run fails, the attempt is stored and the site says so, before the error is raised.
         """
-        plan = until_now(plan)
         try:
             end = self.runs.planned_end(plan.name, plan.dates.start, plan.dates.end)
         except (DataError, DefinitionError) as error:
@@ -155,8 +151,7 @@ class Session:
         try:
             return self.analyse(plan)
         except Exception as error:
-            start, horizon = plan.dates.start, plan.dates.horizon(plan.assignment.lag)
-            is_too_early = isinstance(error, NoUnits) and start is not None and horizon < start + timedelta(days=1)
+            is_too_early = isinstance(error, NoUnits) and is_too_early_for_units(plan)
             if plan.exploratory is None and not is_too_early:
                 self._record_failure(plan.name, plan.dates.as_of, error, plan)
             raise

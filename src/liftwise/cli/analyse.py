@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from liftwise.cli.output import as_json_line, say, show, show_progress
+from liftwise.cli.output import as_json_line, say, show, show_progress, show_sql
 from liftwise.cli.shell import (
     WRONG_DEFINITION,
     AsJson,
@@ -84,7 +84,7 @@ def compile_sql(
     name: ExperimentName, as_of: AsOf = None, settings: SetOptions = None, root: ProjectRoot = Path()
 ) -> None:
     """Print the SQL of an experiment's unit table."""
-    show(open_project(root).compile(name, **overrides(settings, as_of=as_of)))
+    show_sql(open_project(root).compile(name, **overrides(settings, as_of=as_of)))
 
 
 @command

@@ -1,5 +1,6 @@
 """What commands print: results on standard output; notes, and on a terminal progress, on standard error."""
 
+import codecs
 import json
 import os
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
 from datetime import date
+from io import TextIOWrapper
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,6 +16,42 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _progress: "Progress | None" = None
+_ASCII_STAND_INS = {
+    "\N{MINUS SIGN}": "-",
+    "\N{EN DASH}": "-",
+    "\N{EM DASH}": "-",
+    "\N{MIDDLE DOT}": "|",
+    "\N{LEFT SINGLE QUOTATION MARK}": "'",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "\N{LEFT DOUBLE QUOTATION MARK}": '"',
+    "\N{RIGHT DOUBLE QUOTATION MARK}": '"',
+    "\N{MULTIPLICATION SIGN}": "x",
+    "✓": "+",
+    "✕": "x",
+    "▲": "^",
+    "▼": "v",
+    "→": "->",
+    "±": "+/-",
+    "…": "...",
+}
+"""What is printed for liftwise's own symbols where the terminal's encoding lacks them."""
+
+
+def allow_any_encoding() -> None:
+    """Lets output go to a terminal or pipe whose encoding, such as ASCII or cp1252, lacks some of its characters."""
+    codecs.register_error("liftwise.stand_in", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(errors="liftwise.stand_in")
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    """Replaces a character that cannot be encoded: a symbol by its stand-in, and a letter of the data by its escape."""
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    character = error.object[error.start]
+    escaped = character.encode("ascii", "backslashreplace").decode()
+    return _ASCII_STAND_INS.get(character, escaped), error.start + 1
 
 
 @contextmanager
@@ -26,8 +64,9 @@ def progress() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     console = Console(stderr=True)
+    spinner = SpinnerColumn("line" if console.options.ascii_only else "dots")
+    columns = spinner, TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     _progress = Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=5)
     _progress.add_task("Working")
     try:
@@ -62,6 +101,16 @@ def show(view: "RenderableType") -> None:
             from rich.console import Console
 
             Console(width=None if sys.stdout.isatty() else 140, markup=False, emoji=False, highlight=False).print(view)
+
+
+def show_sql(sql: str) -> None:
+    """Prints SQL, in UTF-8 if the terminal's encoding cannot hold it: a stand-in would change what a literal means."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        try:
+            sql.encode(sys.stdout.encoding)
+        except UnicodeEncodeError:
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    show(sql)
 
 
 def as_json_line(record: Any) -> str:

@@ -39,6 +39,7 @@ def report_all(
     reuse: bool = False,
 ) -> None:
     """Builds the named reports, or all. `send` delivers them; `reuse` keeps runs already stored for `as_of`."""
+    from liftwise.reports.site import INDEX_PAGE
     from liftwise.schedule import build_report, send_now
 
     for name in _report_names(session, names):
@@ -46,7 +47,8 @@ def report_all(
             show_progress(f"Building {name}")
             digest, page = build_report(session, name, as_of, reuse=reuse)
             _announce_digest(digest, page, failures)
-            say(f"Wrote {session.site / 'index.html'}")
+            if session.pages.made(INDEX_PAGE):
+                say(f"Wrote {session.site / INDEX_PAGE}")
             if send:
                 _announce_deliveries(name, send_now(session, digest), failures)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from liftwise.cli.output import progress, say
+from liftwise.cli.output import allow_any_encoding, progress, say
 from liftwise.errors import DefinitionError, explained
 
 if TYPE_CHECKING:
@@ -139,6 +139,7 @@ def main() -> None:
     # Imports make many objects and no garbage. By default they are searched over and over, and again on leaving.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    allow_any_encoding()
     failures = Failures()
     with failures.attempt():
         app(prog_name="liftwise")

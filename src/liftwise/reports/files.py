@@ -16,9 +16,9 @@ _MARK_WITHIN = 256
 _FIRST_RELEASE_SIGNS = (
     b'img-src data:">\n<link rel="icon" href="data:,">\n<title>',
     b'<footer class="soft">liftwise ',
-    b"<h2>Latest readouts</h2>",
+    b'<th scope="col">Verdict</th><th scope="col">First primary metric</th>',
 )
-"""The first release put no mark on its pages. Each holds at least one of these."""
+"""The first release put no mark on its pages. It wrote these in each page's head, a readout's foot and the index."""
 
 
 class NotOurFile(DefinitionError):

@@ -112,7 +112,8 @@ def readout_context(result: Result | None) -> dict[str, Any]:
     result = shareable(result) if result else None
     view = ReadoutView(result) if result else None
     decision = view.decision if view else None
-    return {"result": result, "view": view, "decision": decision, "history": (), "failure": None, "newer": None}
+    no_notices = {"failure": None, "newer": None, "undefined": False}
+    return {"result": result, "view": view, "decision": decision, "history": ()} | no_notices
 
 
 def readout_page(result: Result, overrides: Path | None = None, newer: Run | None = None) -> str:

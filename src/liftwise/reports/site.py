@@ -19,6 +19,7 @@ from liftwise.results.drivers import Drivers
 from liftwise.results.history import ExperimentRecord, Run
 from liftwise.results.result import Result
 
+INDEX_PAGE = "index.html"
 _ABANDONED_AFTER = 3600
 """Seconds after which a half-written file is taken to be a dead process's."""
 
@@ -72,9 +73,9 @@ class Site:
         """Deletes a page, if liftwise made it."""
         remove_page(self.folder / page)
 
-    def write_run(self, result: Result, record: ExperimentRecord | None = None) -> Path:
+    def write_run(self, result: Result, record: ExperimentRecord) -> Path:
         """Writes the page of one run. If `record` holds a newer official run, the page says so, and is short."""
-        newer = record.successor(result.run) if record else None
+        newer = record.successor(result.run)
         context = readout_context(result) | {"newer": newer}
         template = "superseded.html" if newer else "readout.html"
         return self._write(run_page(result.run), template, _run_stamp(newer), **context)
@@ -88,6 +89,7 @@ class Site:
         context = readout_context(result) | {"record": record, "history": record.runs, "failure": record.failure}
         if decision := self._decision(record):
             context["decision"] = decision
+        context["undefined"] = self._is_undefined(record)
         stamp = self._experiment_stamp(record, result.as_of if result else None)
         template = "readout.html" if result else "no_readout.html"
         return self._write(experiment_page(record.experiment), template, stamp, **context)
@@ -96,6 +98,10 @@ class Site:
         """Whether the experiment's page exists, and was made from exactly this record."""
         stamp = self._experiment_stamp(record, record.current.as_of if record.current else None)
         return stamp_of(self.folder / experiment_page(record.experiment)) == stamp
+
+    def shows_outdated(self, record: ExperimentRecord) -> bool:
+        """Whether the experiment has a page that says what it was made from, and that has changed since."""
+        return bool(stamp_of(self.folder / experiment_page(record.experiment))) and not self.shows_record(record)
 
     def as_of_shown(self, name: str) -> datetime | None:
         """The `as_of` of the run on an experiment's page, for when the store cannot say."""
@@ -107,11 +113,20 @@ class Site:
 
     def _experiment_stamp(self, record: ExperimentRecord, as_of: datetime | None) -> str:
         """A hash of all that an experiment's page depends on, followed by the `as_of` that it shows."""
-        state = repr(([run.run for run in record.runs], record.failure, self._decision(record)))
+        state = repr(
+            ([run.run for run in record.runs], record.failure, self._decision(record), self._is_undefined(record))
+        )
         return f"{sha256(state.encode()).hexdigest()[:12]} {as_of.isoformat() if as_of else 'none'}"
 
     def _decision(self, record: ExperimentRecord) -> RecordedDecision | None:
         return (self.read_decisions() or {}).get(record.experiment)
+
+    def _is_undefined(self, record: ExperimentRecord) -> bool:
+        """Whether the experiment needs a YAML file in experiments/ and has none, as after it is deleted or renamed."""
+        if any(run.from_data_file for run in record.runs):
+            return False
+        decisions = self.read_decisions()
+        return decisions is not None and record.experiment not in decisions
 
     def write_digest(self, digest: Digest) -> Path:
         """Writes the page of one digest."""
@@ -126,18 +141,16 @@ class Site:
         self, records: Sequence[ExperimentRecord], digests: Sequence[tuple[Digest, Sequence[Edition]]]
     ) -> Path:
         """Writes the index. `digests` pairs each report's latest digest with its earlier editions."""
-        decisions = self.read_decisions()
         lists: dict[str, list[ExperimentRecord]] = {"open": [], "decided": [], "undefined": []}
         for record in sorted(records, key=lambda record: record.title.casefold()):
-            needs_yaml = not any(run.from_data_file for run in record.runs)
-            if decisions is not None and needs_yaml and record.experiment not in decisions:
+            if self._is_undefined(record):
                 lists["undefined"].append(record)
             else:
                 lists["decided" if self._decision(record) else "open"].append(record)
         runs = [record.current for record in (*lists["open"], *lists["decided"]) if record.current]
-        drivers = self._driver_pages()
+        decisions, drivers = self.read_decisions() or {}, self._driver_pages()
         return self._write(
-            "index.html", "index.html", runs=runs, decisions=decisions or {}, digests=digests, drivers=drivers, **lists
+            INDEX_PAGE, "index.html", runs=runs, decisions=decisions, digests=digests, drivers=drivers, **lists
         )
 
     def _driver_pages(self) -> list[tuple[str, str]]:

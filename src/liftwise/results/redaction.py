@@ -8,7 +8,7 @@ quotes a value needs no marking, and one that nobody foresaw loses words rather 
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -102,20 +102,21 @@ class Redactor:
         redacted = "\n".join(self._line(line, {*self._words, *public_words}) for line in message.split("\n"))
         return message if redacted == message else f"{redacted.rstrip('.')}. {self._advice}"
 
-    def record(self, record: Record, errors: Iterable[str]) -> Record:
-        """A copy of a result or of its evidence, with `errors` redacted wherever it quotes them.
+    def copy_of(self, record: Record, result: Result) -> Record:
+        """Copies `record`, such as a result or its evidence, with the result's errors redacted wherever it quotes them.
 
-        The errors are those of `Result.errors`, each in the form "subject: message".
+        An error is quoted by the verdict, by checks and by the `reason` of each estimate that it stopped.
         """
-        messages = sorted({error.partition(": ")[2] or error for error in errors}, key=len, reverse=True)
-        redacted = {message: self.message(message) for message in messages}
-        if all(message == safe for message, safe in redacted.items()):
+        redacted = {message: self.message(message) for message in _error_messages(result)}
+        private = sorted((message for message in redacted if redacted[message] != message), key=len, reverse=True)
+        if not private:
             return record
         # A sentence that quotes a message may give it a capital letter or a full stop.
-        quoted = re.compile("|".join(f"({re.escape(message.rstrip('.'))})" for message in messages), re.IGNORECASE)
+        quoted = re.compile("|".join(f"({re.escape(message.rstrip('.'))})" for message in private), re.IGNORECASE)
 
         def safe_form(match: re.Match[str]) -> str:
-            safe = redacted[messages[(match.lastindex or 1) - 1]].rstrip(".")
+            group_number = match.lastindex or 1  # The pattern has one group for each message, counted from 1.
+            safe = redacted[private[group_number - 1]].rstrip(".")
             return safe[0].upper() + safe[1:] if match[0][0].isupper() else safe
 
         copy: Record = _with_texts_changed(record, lambda text: quoted.sub(safe_form, text))
@@ -148,7 +149,22 @@ class Redactor:
 
 def shareable(result: Result) -> Result:
     """A result as it may be shown to anyone: its errors quote no value of the data."""
-    return Redactor.of(result).record(result, result.errors)
+    return Redactor.of(result).copy_of(result, result)
+
+
+def _error_messages(result: Result) -> Iterator[str]:
+    """Yields the message of each of a result's errors, which have the form "subject: message".
+
+    A subject may hold a colon itself, as the survey column "Q1: spend" does, so the known subjects are tried first.
+    """
+    subjects = [*result.metrics, *(effect.metric for effect in result.effects)]
+    subjects += [f"policies.{answer.name}" for answer in result.policies]
+    for error in result.errors:
+        prefixes = [f"{subject}: " for subject in subjects if error.startswith(f"{subject}: ")]
+        for prefix in prefixes:
+            yield error.removeprefix(prefix)
+        if not prefixes:
+            yield error.partition(": ")[2] or error
 
 
 def _start_of_names(line: str) -> int:

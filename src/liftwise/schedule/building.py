@@ -4,11 +4,12 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from liftwise.api.official import is_too_early_for_units
 from liftwise.api.project import Project, session_of
 from liftwise.api.publishing import publish_experiments, publish_index
 from liftwise.api.session import Session
@@ -151,12 +152,11 @@ class ReportBuild:
         if plan.status == "planned":
             return planned_entry(plan)
         runs = self.session.runs
-        history = [run for run in runs.history(plan.name) if run.official]
+        history = runs.record(plan.name).official
         try:
             result = self._reusable_result(plan, history) or self._run_and_store(plan)
         except NoUnits:
-            # On the morning of a launch, nobody has entered yet.
-            if plan.dates.start and plan.dates.horizon(plan.assignment.lag) < plan.dates.start + DAY:
+            if is_too_early_for_units(plan):
                 return planned_entry(plan)
             raise
         previous = self._previous_digest
@@ -168,7 +168,7 @@ class ReportBuild:
         if previous_entry and previous_entry.run:
             earlier = runs.result(previous_entry.run)
         elif older_runs:
-            earlier = runs.result(max(older_runs, key=lambda run: run.as_of).run)
+            earlier = runs.result(older_runs[0].run)
         previous_group = previous_entry.group if previous_entry else None
         return entry_of(plan, result, earlier, since, previous_group, ZoneInfo(self.report.timezone))
 
@@ -193,14 +193,13 @@ class ReportBuild:
 
         That is a run as of this very moment, or for a decided experiment one that read all the data up to the decision,
         and checked it as this release does, and found none of it missing or in doubt.
-        A rehearsal, which was run before its own `as_of`, does not count once that time has come.
+        `history` holds the official runs, the latest `as_of` first.
         """
         decided, lag = plan.dates.decided, max(source.lag for source in plan.experiment.sources.values())
         for run in history:
-            is_rehearsal = run.created_at < run.as_of <= datetime.now(UTC)
             is_same = self.reuse and run.as_of == self.as_of and run.version == VERSION
             is_past_decision = decided is not None and decided + lag <= run.as_of <= self.as_of
-            if is_rehearsal or not (is_same or is_past_decision):
+            if not (is_same or is_past_decision):
                 continue
             result = self.session.runs.result(run.run)
             if result.definition == plan.definition():

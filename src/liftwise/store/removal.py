@@ -8,7 +8,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from liftwise.errors import StoreError
-from liftwise.results.digest import Digest
+from liftwise.results.digest import Digest, Entry
 from liftwise.results.history import Deletion
 from liftwise.store.codec import decode, encode
 from liftwise.store.compression import compress, decompress
@@ -33,7 +33,7 @@ def without_deleted(digest: Digest, deletion: Deletion) -> Digest:
         elif deletion.keeps_digest_text:
             entries.append(replace(entry, run=None))
         else:
-            entries.append(replace(entry, run=None, verdict=None, text="Its run was deleted.", details=(), errors=()))
+            entries.append(Entry(entry.experiment, entry.title, entry.group, "Its run was deleted.", owner=entry.owner))
     return replace(digest, entries=tuple(entries))
 
 

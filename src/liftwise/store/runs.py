@@ -16,6 +16,7 @@ from liftwise.results.result import Result
 from liftwise.store.codec import decode, encode, lacks_fields, unreadable
 from liftwise.store.compression import DAMAGE, compress, decompress
 from liftwise.store.database import Database
+from liftwise.store.first_format import with_label
 from liftwise.store.schema import deleted_looks, effects, failed_attempts, runs
 
 SHORTEST_ID = 4
@@ -37,7 +38,7 @@ class Runs:
 
         Its errors are stored without the values that they quote.
         """
-        result, evidence = Redactor.of(result).record((result, evidence), result.errors)
+        result, evidence = Redactor.of(result).copy_of((result, evidence), result)
         reanalysis = result.reanalysis
         row = {
             "run": result.run,
@@ -172,8 +173,9 @@ class Runs:
     def result(self, run: str) -> Result:
         """Reads what the run with this id concluded."""
         text, _, exploratory = self._stored_json(run)
+        result = decode(Result, text, f"Run {run}")
         # The column decides, since the JSON of a run in the first format does not say whether it is exploratory.
-        return replace(decode(Result, text, f"Run {run}"), exploratory=exploratory)
+        return replace(result, exploratory=exploratory, checks=tuple(map(with_label, result.checks)))
 
     def evidence(self, run: str) -> Evidence:
         """Reads what the run with this id measured, from which it can be reanalysed."""

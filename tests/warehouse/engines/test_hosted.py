@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 import sqlglot
 
-from liftwise import Project
+from liftwise.api.session import Session
 from liftwise.warehouse.engines.connection import connect
 from liftwise.warehouse.engines.dialects import Dialect
 from liftwise.warehouse.engines.self_test import check_self_test, self_test_query
@@ -45,8 +45,8 @@ def test_its_sql_parses_and_means_the_same(engine, tmp_path, monkeypatch):
     shop = Shop(tmp_path).load(**tables())
     with imitated(engine, shop) as opened:
         query, expected = self_test_query(opened.dialect)
-        check_self_test(engine, lambda: opened.rows(query, "CheckResult"), expected)
+        check_self_test(engine, lambda: opened.rows(query, "Check a known answer"), expected)
     keys = EXPERIMENTS["quantiles"] | {"primary": ["capped", "after"], "segments": ["platform", "users.age"]}
     reference = answers(shop, keys)
-    monkeypatch.setattr(Project, "connect", lambda _: imitated(engine, shop))
+    monkeypatch.setattr(Session, "connect", lambda _: imitated(engine, shop))
     assert not differences(answers(shop, keys), reference)

@@ -9,13 +9,14 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from liftwise.definitions.models import Source
+from liftwise.definitions.names import find_column, folded
 from liftwise.definitions.suggestions import nearest
 from liftwise.errors import DataError, blamed
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.files.formats import TextTable, path_literals, read_csv, read_excel, read_jsonl, reader_call
 from liftwise.warehouse.files.inference import Fault, Role, TextColumn
-from liftwise.warehouse.names import distinct_names, find_column, normalized_name
+from liftwise.warehouse.names import distinct_names
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet"} | dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl")
 _FORMATS |= dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel")
@@ -59,12 +60,12 @@ def _typed_table(
     names, table, faults = _stacked(files, texts or ())
     if not warehouse.execute(warehouse.sql(sa.select(table.c.place).limit(1))):
         raise DataError(f"{source.file} has a header and no rows. Check how it was saved.")
-    definition_text = normalized_name(" ".join(texts or ()))
+    definition_text = folded(" ".join(texts or ()))
     role_by_column = {find_column(name, names): role for name, role in roles.items()}
     may_use_decimal_comma = any(file.may_use_decimal_comma for file in files.values())
     columns = []
     for index, name in enumerate(names):
-        is_used = texts is None or normalized_name(name) in definition_text
+        is_used = texts is None or folded(name) in definition_text
         role = role_by_column.get(name, "value") if is_used else "words"
         cell = table.c[f"c{index}"]
         column, fault = TextColumn(
@@ -110,10 +111,10 @@ def _format_of(path: Path, source: Source) -> str:
 
 def _missing_column_faults(headers: Mapping[str, Collection[str]]) -> dict[str, Fault]:
     """Makes a fault for each column that some files have and others lack, since its sums would be too low."""
-    all_names = {name: normalized_name(name) for header in headers.values() for name in header}
+    all_names = {name: folded(name) for header in headers.values() for name in header}
     faults: dict[str, Fault] = {}
     for file, header in headers.items():
-        present = set(map(normalized_name, header))
+        present = set(map(folded, header))
         advice = "Add it there, or say what it is when empty in 'columns', as coalesce(amount, 0)."
         missing = [name for name, key in all_names.items() if key not in present]
         faults |= {name: Fault(f"{file} has no column '{name}', though other files do. {advice}") for name in missing}
