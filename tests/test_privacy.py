@@ -88,7 +88,9 @@ def test_an_address_planted_wherever_data_enters_is_shown_only_in_the_terminal(t
     (tmp_path / "reports" / "site").mkdir(parents=True)
     for name in failing:
         call = cli("run", name)
-        assert call.status == 1 and MARKER in call.err, (name, call.err)
+        assert call.status == 1, (name, call.err)
+        if name != "none_in_split":  # That error names only the labels that many units share.
+            assert MARKER in call.err, (name, call.err)
     for name in working:
         assert "Wrote" in (call := cli("run", name)).err, (name, call.err)
     assert MARKER in cli("run", "engine", "--json").out
