@@ -54,8 +54,8 @@ def test_visits_taken_for_users_get_no_verdict_until_the_cluster_is_given(shape,
     table = SHAPES[shape](sessions().assign(visit=lambda each: each.index))
     keys = {"split": EVEN} | ({"unit": unit} if unit else {})
     first = run(table, **keys)
-    assert first.verdict.withheld
-    (column,) = re.findall(r"Add 'cluster: (.+?)'", first.verdict.text)
+    assert check(first, "repeated_units").withholds
+    column = re.findall(r"Add 'cluster: (.+?)'", first.verdict.text)[0]
     advised = run(table, cluster=column, **keys)
     assert column == table.columns[0] and not flagged(advised)
     assert effect(advised).se > 1.3 * effect(first).se and effect(advised).ci_low < 0 < effect(advised).ci_high
@@ -111,6 +111,15 @@ def test_a_quantile_of_a_log_needs_its_rows_as_events():
     assert "'source: data'" in logged(table, metrics={"y": median}).verdict.text
     advised = logged(table, metrics={"y": median | {"source": "data"}})
     assert effect(advised).control_mean == pytest.approx(table[table.arm == "a"].y.median(), rel=1e-3)
+
+
+def test_a_log_with_a_trigger_needs_its_rows_as_events():
+    table = daily_log()
+    late = table[table["at"] >= START + pd.Timedelta(days=7)]
+    keys = {"sources": {"seen": {"table": late, "unit": "id", "time": "at"}}, "trigger": {"source": "seen"}}
+    assert "'source: data'" in logged(table, metrics=SUM, **keys).verdict.text
+    advised = logged(table, metrics={"y": {"agg": "sum", "expr": "y", "source": "data"}}, **keys)
+    assert effect(advised).control_mean == pytest.approx(late[late.arm == "a"].y.sum() / 300)
 
 
 def test_a_mostly_blank_column_gets_no_verdict_until_its_blanks_have_a_meaning():

@@ -50,7 +50,7 @@ def find_coarser_unit(enrolled: EnrolledUnits) -> CoarserUnit | None:
     if not names:
         return None
     # The pairs of a user's rows that a sample catches grow with its square, so this size keeps their number steady.
-    rows = sum(group.own_rows for group in enrolled.headcount.groups)
+    rows = sum(group.own_rows for group in enrolled.headcount.groups if group.left_out is None)
     try:
         sample = sample_rows(enrolled, names, int(np.clip(30 * sqrt(rows), 20_000, 300_000)))
     except QueryError:  # A column that the definition never uses must not stop the run.

@@ -24,12 +24,10 @@ MOSTLY_MIXED = 0.4
 """The share of units in several arms above which the arms are no arms at all."""
 
 
-def _explained_by_rows(run: CheckedRun) -> str | None:
-    """Why uneven counts say nothing yet, if a check on the rows withholds the verdict for what would cause them."""
+def _repeats_advice(run: CheckedRun) -> str | None:
+    """What to do first if rows were counted as separate draws though they are not, which makes counts look uneven."""
     if (coarser := run.enrolment.rows.coarser_unit) and "repeated_units" not in run.experiment.waive:
-        return f"These counts cannot be judged while the rows of one {coarser.column} count as separate units."
-    if spellings_matter(run) and "unknown_arms" not in run.experiment.waive:
-        return "These counts cannot be judged until the stray spellings of the arms are mended."
+        return f"Rows of one {coarser.column} share an arm, which can cause that. Add 'cluster: {coarser.column}'."
     return None
 
 
@@ -62,8 +60,10 @@ def sample_ratio(run: CheckedRun) -> Iterator[Finding]:
         seen += f"; the plan was {_shares(enrolment.arms, planned[worst])} ({p_equals(p_value)})."
     if p_value >= ALARM:
         yield fine(seen, p_value)
-    elif cause := _explained_by_rows(run):
-        yield warning(f"{seen} {cause}", p_value)
+    elif advice := _repeats_advice(run):
+        yield (failure if run.experiment.split else warning)(f"{seen} {advice}", p_value)
+    elif spellings_matter(run) and "unknown_arms" not in run.experiment.waive:
+        yield warning(f"{seen} That cannot be judged until the stray spellings of the arms are mended.", p_value)
     elif run.experiment.split is None:
         yield doubt("Check the split first", f"{seen} If that was the plan, declare it with 'split'.", p_value)
     else:
@@ -127,7 +127,7 @@ def entry_times(run: CheckedRun) -> Iterator[Finding]:
         f"The arms entered on different days: {apart:.0%} of one arm would have to move to match ({p_equals(p_value)})."
     )
     finding: Callable[[str, float], Finding]
-    if cause := _explained_by_rows(run):
+    if cause := _repeats_advice(run):
         advice, finding = cause, warning
     elif run.plan.randomized:
         advice = "Pooling such days is biased. If the split was changed, declare it in 'ramps'; else look at logging."

@@ -71,6 +71,13 @@ def rows_per_unit(run: CheckedRun) -> Iterator[Finding]:
             )
             yield _doubt_if_deciding(run, part, f"{part.name} may be counted several times", message)
             continue
+        if _has_narrower_span(run) and run.enrolment.rows.log_days and (column.varying or _adds_own_rows(part)):
+            message = (
+                f"{part.name} takes in all of a unit's rows, even those before a trigger or an adoption, or after a "
+                f"ramp moved the unit. To count only the measured time, give it an 'agg' and {as_events}."
+            )
+            yield _doubt_if_deciding(run, part, f"{part.name} counts rows from outside the test", message)
+            continue
         if column.varying and part.aggregation.is_quantile:
             message = f"{seen}, and only each one's first is read. For a quantile of all rows, give it {as_events}."
         elif column.varying and run.plan.is_bare(part):
@@ -82,6 +89,11 @@ def rows_per_unit(run: CheckedRun) -> Iterator[Finding]:
             continue
         matters = run.could_move(_deciding_with(run, [part.name]), column.varying / units)
         yield _doubt_if_deciding(run, part, heading, message) if matters else warning(message)
+
+
+def _has_narrower_span(run: CheckedRun) -> bool:
+    """Whether a unit's outcomes start later than its first exposure, or stop before the end."""
+    return bool(run.experiment.trigger or run.experiment.adoption or run.enrolment.stops)
 
 
 @check("blank_values")

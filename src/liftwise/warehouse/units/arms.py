@@ -22,10 +22,9 @@ from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import YES_NO_WORDS, label_value
 from liftwise.errors import DataError
 from liftwise.stats.counts import STRAYS
+from liftwise.stats.handful import HANDFUL
 from liftwise.warehouse.engines.dialects import Column, Kind
 
-_FEWEST_TO_NAME = 10
-"""A label that fewer units share may be somebody's e-mail address, so it is neither shown nor stored."""
 _TYPO_SHARE = 0.05
 """A label that is a letter away from another counts as its typo only if it has under this share of its units."""
 
@@ -52,11 +51,9 @@ def match_arms(experiment: Experiment, seen: Mapping[str, int], kind: Kind) -> A
         names = _observed_arms(experiment, labels, kind)
     codes = _codes(experiment, names, {label: seen[label] for label in labels})
     if not codes:
-        shown = [label for label in labels[:1000] if may_be_named(label, seen[label], names)][:10]
-        held = ", ".join(shown) or ("only rare labels" if labels else "nothing")
         raise DataError(
-            f"No unit is in an arm of the split ({', '.join(names)}): '{experiment.variant}' holds {held}. "
-            "Correct 'split' or 'variant'."
+            f"No unit is in an arm of the split ({', '.join(names)}): '{experiment.variant}' holds "
+            f"{', '.join(labels[:10]) or 'nothing'}. Correct 'split' or 'variant'."
         )
     for arm in chain.from_iterable(experiment.pool.values()):
         if not match_label(arm, names):
@@ -68,7 +65,7 @@ def match_arms(experiment: Experiment, seen: Mapping[str, int], kind: Kind) -> A
 
 def may_be_named(label: str, units: int, arms: tuple[str, ...]) -> bool:
     """Whether a label that is no arm may be shown and stored: many units share it, or it is spelt like an arm."""
-    return units >= _FEWEST_TO_NAME or label in arms or misspelt_arm(label, arms) is not None
+    return units >= HANDFUL or label in arms or misspelt_arm(label, arms) is not None
 
 
 def arm_row_tests(experiment: Experiment, label: Column, kind: Kind) -> list[Column]:
@@ -112,7 +109,7 @@ def _without_strays(experiment: Experiment, seen: Mapping[str, int]) -> tuple[st
         )
 
     labels = without([label for label in labels if label.strip().lower() in no_arm])
-    rare = [label for label in labels if seen[label] < min(_FEWEST_TO_NAME, STRAYS * total)]
+    rare = [label for label in labels if seen[label] < min(HANDFUL, STRAYS * total)]
     if sum(seen[label] for label in rare) <= _TYPO_SHARE * total:
         labels = without(rare)
     if len(labels) > MAX_ARMS:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from liftwise.warehouse.clock import DAY
 from liftwise.warehouse.units.enrolled import EnrolledUnits
-from liftwise.warehouse.units.enrolment import start_of
+from liftwise.warehouse.units.enrolment import NOT_TRIGGERED, start_of
 from liftwise.warehouse.units.mapping import id_pairs
 from liftwise.warehouse.units.sources import same_id
 from liftwise.warehouse.values import Value
@@ -32,7 +32,7 @@ def sample_rows(enrolled: EnrolledUnits, names: Sequence[str], size: int) -> pa.
     query = query.where(rows.excluded.is_(None), rows.seen_at >= start_of(enrolled.sources))
     rows_by_label: Counter[str] = Counter()
     for group in headcount.groups:
-        if group.label in headcount.arms.codes:
+        if group.left_out in (None, NOT_TRIGGERED) and group.label in headcount.arms.codes:
             rows_by_label[group.label] += group.own_rows
     largest = sorted(rows_by_label.items(), key=lambda each: (-each[1], each[0]))[:_SAMPLED_ARMS]
     total = max(sum(count for _, count in largest), 1)
