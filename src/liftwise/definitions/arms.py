@@ -11,7 +11,7 @@ from liftwise.errors import WrongKey
 
 ADOPTION_ARMS = ("not_adopted", "adopted")
 MAX_ARMS = 50
-_WORDS_FOR_NO_ARM = ("na", "n/a", "#n/a", "<na>", "nan", "null", "undefined", "(not set)")
+_WORDS_FOR_NO_ARM = ("na", "n/a", "#n/a", "<na>", "NaN", "null", "undefined", "(not set)")
 
 
 def is_randomized(experiment: Experiment) -> bool:
@@ -42,11 +42,11 @@ def typed_arms(experiment: Experiment) -> tuple[str, ...]:
 
 
 def words_for_no_arm(experiment: Experiment) -> list[str]:
-    """The labels, in lower case, that mean "no arm" where no split declares the arms. A file's `missing` overrides."""
+    """The labels that mean "no arm" where no split declares the arms. A file's `missing` overrides."""
     if experiment.sources[experiment.assignment].missing is not None:
         return [""]
     typed = {arm.lower() for arm in typed_arms(experiment)}
-    return ["", *(word for word in _WORDS_FOR_NO_ARM if word not in typed)]
+    return ["", *(word for word in _WORDS_FOR_NO_ARM if word.lower() not in typed)]
 
 
 def plain_spelling(label: str) -> str:

@@ -67,11 +67,11 @@ def test_integers_neither_overflow_nor_truncate(warehouse):
 
 def test_every_unit_is_in_exactly_one_level_and_no_label_stands_twice(warehouse):
     levels = [None, "", "x", "(missing)", "it's 100% \\ :x"]
-    seen = [(i, "ab"[i % 2], "2026-01-05", levels[i % 5]) for i in range(30)]
+    seen = [(i, "ab"[i % 2], "2026-01-05", levels[i % 5]) for i in range(60)]
     warehouse.load(exposures=exposures(seen, "plan"), orders=orders(BOUGHT))
     found = warehouse.define(segments="plan").run("test", as_of=AS_OF).effects.query("headline and segment == 'plan'")
     assert found.level.is_unique
-    assert (found.control_units + found.variant_units).tolist() == [6] * 5
+    assert (found.control_units + found.variant_units).tolist() == [12] * 5
 
 
 def test_the_machines_time_zone_changes_nothing(warehouse):

@@ -24,6 +24,7 @@ from liftwise.errors import DataError
 from liftwise.stats.counts import STRAYS
 from liftwise.stats.handful import HANDFUL
 from liftwise.warehouse.engines.dialects import Column, Kind
+from liftwise.warehouse.units.placeholders import in_usual_cases
 
 _TYPO_SHARE = 0.05
 """A label that is a letter away from another counts as its typo only if it has under this share of its units."""
@@ -75,20 +76,19 @@ def arm_row_tests(experiment: Experiment, label: Column, kind: Kind) -> list[Col
     """
     if not experiment.variant:
         return [sa.true()]
-    folded = sa.func.lower(sa.func.trim(label))
     if names := declared_arms(experiment):
         values = [value for name in names if (value := label_value(name)) is not None]
         if not values:
             return [label.in_(names)]
         spellings = [word for word in YES_NO_WORDS if label_value(word) in values]
         spellings += [f"{value.normalize():f}{ending}" for value in values for ending in ("", ".0")]
-        return [label.in_(names) | folded.in_(spellings), label != ""]
+        return [label.in_(names) | label.in_(in_usual_cases(spellings)), label != ""]
     if kind != "text":
         return [label.is_not(None)]
-    no_arm = words_for_no_arm(experiment)
+    no_arm, flags = [" ", *in_usual_cases(words_for_no_arm(experiment))], in_usual_cases(["true", "false"])
     if any(label_value(arm) == 0 for arm in typed_arms(experiment)):
-        return [folded.not_in(no_arm)]
-    return [folded.not_in([*no_arm, "true", "false"]), folded.in_(["true", "false"])]
+        return [label.not_in(no_arm)]
+    return [label.not_in([*no_arm, *flags]), label.in_(flags)]
 
 
 def _without_strays(experiment: Experiment, seen: Mapping[str, int]) -> tuple[str, ...]:
@@ -108,7 +108,7 @@ def _without_strays(experiment: Experiment, seen: Mapping[str, int]) -> tuple[st
             plain_spelling(arm) == plain_spelling(label) or seen[label] < _TYPO_SHARE * seen[arm]
         )
 
-    labels = without([label for label in labels if label.strip().lower() in no_arm])
+    labels = without([label for label in labels if label.strip().lower() in map(str.lower, no_arm)])
     rare = [label for label in labels if seen[label] < min(HANDFUL, STRAYS * total)]
     if sum(seen[label] for label in rare) <= _TYPO_SHARE * total:
         labels = without(rare)

@@ -85,9 +85,9 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
     policy_arms, pre_period_policies = _policies(scope)
     inputs = {name: carried for policy in pre_period_policies.values() for name, carried in policy.inputs.items()}
     metric_columns = {part: sql_name(plan, plan.columns.metric(part)) for part in parts}
-    log_columns = {
-        part: name for part, name in metric_columns.items() if unit and plan.assignment.time and part.source is None
-    }
+    log_columns = {part: name for part, name in metric_columns.items() if part.source is None}
+    if log_columns and not (unit and _may_be_a_log(scope, unit)):
+        log_columns = {}
     values = {part: scope.log_value(part) if part in log_columns else scope.metric_value(part) for part in parts}
     own = sources[experiment.assignment]
     readable = [name for name in own.kinds if name not in own.faults and name != POSITION]
@@ -114,6 +114,15 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
         policy_columns={name: arm.name for name, arm in policy_arms.items()},
         pre_period_policies=pre_period_policies,
     )
+
+
+def _may_be_a_log(scope: AssignmentScope, unit: Value) -> bool:
+    """Whether a unit may have several rows. In a file or a frame, finding out costs less than allowing for it."""
+    source, warehouse = scope.sources.plan.assignment, scope.sources.warehouse
+    if not (source.time and (source.file or source.table in warehouse.frames)):
+        return source.time is not None
+    repeats = sa.select(sa.func.count(unit.column) - sa.func.count(sa.distinct(unit.column)))
+    return bool(warehouse.rows(repeats, "Look for units with several rows")[0][0])
 
 
 def _attribute(scope: AssignmentScope, name: str) -> tuple[Attribute, Column]:

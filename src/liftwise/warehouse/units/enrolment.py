@@ -133,13 +133,15 @@ def _with_unit_history(sources: Sources, assignment: Assignment, rows: sa.FromCl
     the start, from which a log's rows count in its metrics.
     """
     tests = arm_row_tests(sources.plan.experiment, rows.c.label, assignment.label_kind)
-    is_current = rows.c.seen_at >= start_of(sources)
+    label_rank = sa.case(*((test, rank) for rank, test in enumerate(tests)), else_=len(tests))
+    rows = sa.select(rows, label_rank.label("label_rank")).subquery("rated")
+    ranks, is_current = [rows.c.label_rank == rank for rank in range(len(tests))], rows.c.seen_at >= start_of(sources)
 
     def earliest(condition: Column) -> Column:
-        times = [_of_unit(sa.func.min(sa.case((test & condition, rows.c.seen_at))), rows) for test in tests]
+        times = [_of_unit(sa.func.min(sa.case((rank & condition, rows.c.seen_at))), rows) for rank in ranks]
         return sa.func.coalesce(*times, rows.c.seen_at)
 
-    labels = [sa.case((test & is_current, rows.c.label)) for test in tests]
+    labels = [sa.case((rank & is_current, rows.c.label)) for rank in ranks]
     differ = [_of_unit(sa.func.min(label), rows) != _of_unit(sa.func.max(label), rows) for label in labels]
     columns: dict[str, Column] = {column.name: column for column in rows.c}
     columns |= {name: row_contribution(part, rows, name) for part, name in assignment.log_columns.items()}
@@ -147,7 +149,6 @@ def _with_unit_history(sources: Sources, assignment: Assignment, rows: sa.FromCl
         "first_seen": earliest(sa.true()),
         "in_several_arms": sa.case((sa.func.coalesce(*differ, sa.false()), 1), else_=0),
         "own_rows": _of_unit(sa.func.count(sa.case((is_current, 1))), rows),
-        "label_rank": sa.case(*((test, rank) for rank, test in enumerate(tests)), else_=len(tests)),
     }
     if assignment.log_columns:
         columns["counts_from"] = earliest(is_current)

@@ -25,7 +25,12 @@ from liftwise.warehouse.units.enrolment import (
 )
 from liftwise.warehouse.units.logs import may_repeat_a_total, repeated_column, varies_column
 from liftwise.warehouse.units.phases import ClusterCounts, phased_enrolment
-from liftwise.warehouse.units.placeholders import is_default_number, most_plausible_rows, placeholder_word
+from liftwise.warehouse.units.placeholders import (
+    is_default_number,
+    is_placeholder_word,
+    most_plausible_rows,
+    placeholder_word,
+)
 from liftwise.warehouse.units.sources import Sources
 from liftwise.warehouse.values import Value
 
@@ -202,15 +207,14 @@ def _find_shared_ids(sources: Sources, assignment: Assignment, enrolled: sa.From
     if sources.plan.assignment.time:
         return limit if any((row["suspect_rows"] or 0) > limit for row in identified) else None
     dialect, row = sources.warehouse.dialect, enrolled.c
-    has_id = row.unit.is_not(None) & (sa.func.coalesce(row.left_out, 0) != PLACEHOLDER_WORD)
-    repeated = sa.select(row.unit).where(has_id).group_by(row.unit).having(sa.func.count() > 1)
+    identifier = Value(row.unit, assignment.id_kind, dialect)
+    repeated = sa.select(row.unit).where(row.unit.is_not(None)).group_by(row.unit).having(sa.func.count() > 1)
     any_repeated = sa.select(sa.func.count()).select_from(repeated.subquery("repeated"))
     if not sources.warehouse.rows(any_repeated, "Look for repeated units")[0][0]:
         return None
-    is_suspect = (sa.func.min(row.label) != sa.func.max(row.label)) | is_default_number(
-        Value(row.unit, assignment.id_kind, dialect)
-    )
-    real = repeated.having(sa.case((is_suspect & (sa.func.count() > limit), 0), else_=1) == 1).subquery("real_ids")
+    is_suspect = (sa.func.min(row.label) != sa.func.max(row.label)) | is_default_number(identifier)
+    is_real = sa.case((is_suspect & (sa.func.count() > limit), 0), else_=1) == 1
+    real = repeated.where(sa.not_(is_placeholder_word(identifier))).having(is_real).subquery("real_ids")
     ((example,),) = sources.warehouse.rows(sa.select(sa.func.min(dialect.text(real.c.unit))), "Find a repeated unit")
     if example is not None:
         advice = "If each row is a visit, and visits are what you compare, name the id as 'cluster' in place of 'unit'."

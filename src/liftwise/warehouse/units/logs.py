@@ -46,7 +46,7 @@ def over_all_rows(
     found: dict[str, Column] = {}
     for part, name in columns.items():
         value = sa.case((counts, rows.c[name]))
-        figures = {each: of_unit(getattr(sa.func, each)(value)) for each in ("min", "max", "sum", "avg", "count")}
+        figures = {each: of_unit(getattr(sa.func, each)(value)) for each in ("min", "max", "sum", "count")}
         is_constant = figures["min"] == figures["max"]
         if not part.aggregation.is_quantile:
             found[name] = dialect.double(_combined(part.aggregation, figures))
@@ -65,4 +65,6 @@ def _combined(aggregation: Aggregation, figures: Mapping[str, Column]) -> Column
     if aggregation.merge in ("min", "max"):
         return figures[aggregation.merge]
     # The mean of equal values must be that value, with no rounding error.
-    return sa.case((figures["min"] == figures["max"], figures["max"]), else_=figures["avg"])
+    return sa.case(
+        (figures["min"] == figures["max"], figures["max"]), else_=figures["sum"] / sa.func.nullif(figures["count"], 0)
+    )

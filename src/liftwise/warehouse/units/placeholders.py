@@ -1,23 +1,23 @@
 """Recognises ids that stand for nobody in particular, such as the `undefined` that a client logs before sign-in."""
 
+from collections.abc import Iterable
+
 import sqlalchemy as sa
 
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.values import Value
 
-PLACEHOLDER_WORDS = (
-    "",
-    "undefined",
-    "null",
-    "none",
-    "nan",
-    "n/a",
-    "unknown",
-    "anonymous",
-    "guest",
-    "(not set)",
-    "[object object]",
-    "00000000-0000-0000-0000-000000000000",
+
+def in_usual_cases(words: Iterable[str]) -> list[str]:
+    """Each word as given, in lower case, in capitals and capitalised. Folding a column's case instead is slow."""
+    return sorted({spelt for word in words for spelt in (word, word.lower(), word.upper(), word.capitalize())})
+
+
+PLACEHOLDER_WORDS = in_usual_cases(
+    [
+        *("", " ", "undefined", "null", "none", "NaN", "n/a", "unknown", "anonymous", "guest"),
+        *("(not set)", "[object Object]", "00000000-0000-0000-0000-000000000000"),
+    ]
 )
 """These are never real ids, so a message may quote them."""
 FEWEST_SHARERS = 20
@@ -25,17 +25,17 @@ FEWEST_SHARERS = 20
 
 
 def is_placeholder_word(identifier: Value) -> Column:
-    """Whether an id is one of the well-known words, in any letter case."""
+    """Whether an id is one of the well-known words."""
     if identifier.kind != "text":
         return sa.false()
-    return _folded(identifier).in_(PLACEHOLDER_WORDS)
+    return identifier.text().in_(PLACEHOLDER_WORDS)
 
 
 def placeholder_word(identifier: Value) -> Column:
     """The well-known word that an id is, and null for any other id."""
     if identifier.kind != "text":
         return sa.cast(sa.null(), sa.String)
-    return sa.case((is_placeholder_word(identifier), _folded(identifier)))
+    return sa.case((is_placeholder_word(identifier), identifier.text()))
 
 
 def is_default_number(identifier: Value) -> Column:
@@ -49,7 +49,3 @@ def most_plausible_rows(rows: int, units: int) -> int:
     """The most rows that one real unit is taken to have in an assignment of this size."""
     large_share = min(rows // 200, 1000)
     return max(FEWEST_SHARERS * rows // max(units, 1), FEWEST_SHARERS, large_share)
-
-
-def _folded(identifier: Value) -> Column:
-    return sa.func.lower(sa.func.trim(identifier.text()))

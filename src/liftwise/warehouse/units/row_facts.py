@@ -36,7 +36,9 @@ def sample_rows(enrolled: EnrolledUnits, names: Sequence[str], size: int) -> pa.
             rows_by_label[group.label] += group.own_rows
     largest = sorted(rows_by_label.items(), key=lambda each: (-each[1], each[0]))[:_SAMPLED_ARMS]
     total = max(sum(count for _, count in largest), 1)
-    firsts = [query.where(rows.label == label).limit(ceil(size * count / total)).subquery() for label, count in largest]
+    # DuckDB would push a plain comparison into a DataFrame's scan, which then filters every row despite the limit.
+    arm = sa.case({label: index for index, (label, _) in enumerate(largest)}, value=rows.label)
+    firsts = [query.where(arm == at).limit(ceil(size * n / total)).subquery() for at, (_, n) in enumerate(largest)]
     sample = sa.union_all(*map(sa.select, firsts)).subquery("sampled_rows")
     return enrolled.warehouse.arrow(sa.select(sample), "Look for a coarser unit")
 
