@@ -191,6 +191,7 @@ def test_one_arm_s_repeats_withhold_the_verdict_until_the_source_has_a_key(secon
 
 def test_repeats_are_found_in_a_sample_of_a_source_with_no_id_column(monkeypatch):
     monkeypatch.setattr(volume, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(volume, "FEWEST_SAMPLED_UNITS", 100)
     orders = pd.concat([ORDERS, ORDERS[IN_B & TENTH]]).drop(columns="order_id")
     readout = read(orders)
     assert readout.result.volumes[0].sampled

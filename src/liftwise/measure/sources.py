@@ -64,7 +64,7 @@ def _measure_source(units: UnitTable, source: str, activity: UnitActivity) -> So
         newest=from_micros(figures["newest"].max()),
         daily=daily,
         volume=volume,
-        sample=_sample(units, reader, volume, sampling_step(activity.rows)),
+        sample=_sample(units, reader, volume, sampling_step(activity.rows, activity.active_units)),
         units=activity,
         untimed=untimed,
         untimed_by_arm=reader.untimed_by_arm() if untimed else None,

@@ -28,6 +28,9 @@ from liftwise.warehouse.values import Value
 
 SAMPLE_ROWS = 100_000
 """About the most events since entry that are looked at one by one."""
+FEWEST_SAMPLED_UNITS = 1000
+"""A sample has about this many units at least, however many events each has."""
+_SMALLEST_STEP = 7
 _MOST_ID_COLUMNS = 3
 _ID_NAME = re.compile(r"(?i:(^|[_ ])(id|uuid|guid|key|no|number|ref))$|[a-z](Id|ID|No)$")
 
@@ -209,11 +212,15 @@ class VolumeReader:
         return dict(zip(names, table.T, strict=True))
 
 
-def sampling_step(rows: int) -> int:
-    """One in how many units to sample. It is 1 or a prime above 5, so that it does not follow a pattern in the ids."""
-    if rows <= 2 * SAMPLE_ROWS:
+def sampling_step(rows: int, units: int) -> int:
+    """One in how many of the `units` with events to sample.
+
+    It is 1 or a prime above 5, so that it does not follow a pattern in the ids.
+    """
+    most = units // FEWEST_SAMPLED_UNITS
+    if rows <= SAMPLE_ROWS or most < _SMALLEST_STEP:
         return 1
-    candidates = count(max(ceil(rows / SAMPLE_ROWS), 7))
+    candidates = count(max(min(ceil(rows / SAMPLE_ROWS), most), _SMALLEST_STEP))
     return next(step for step in candidates if all(step % factor for factor in range(2, isqrt(step) + 1)))
 
 
