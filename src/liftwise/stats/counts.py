@@ -7,6 +7,8 @@ from liftwise.stats.contrast import Floats
 
 STRAYS = 0.01
 """The share of a phase's units that may be in arms that were planned to have none."""
+LEAST_EXPECTED_COUNT = 5
+"""The usual condition for Pearson's test: every cell should expect this many units."""
 
 
 def split_p_value(counts: Floats, shares: Floats) -> float:
@@ -14,14 +16,14 @@ def split_p_value(counts: Floats, shares: Floats) -> float:
 
     An arm planned at zero may hold a few strays, such as testers; more than 1% of its phase is a mismatch.
     """
-    planned = shares > 0
-    strays = np.where(planned, 0, counts).sum(axis=1)
+    is_planned = shares > 0
+    strays = np.where(is_planned, 0, counts).sum(axis=1)
     if (strays > STRAYS * counts.sum(axis=1)).any():
         return 0.0
-    seen = np.where(planned, counts, 0)
-    expected = seen.sum(axis=1, keepdims=True) * shares / shares.sum(axis=1, keepdims=True)
+    observed = np.where(is_planned, counts, 0)
+    expected = observed.sum(axis=1, keepdims=True) * shares / shares.sum(axis=1, keepdims=True)
     arms_in_phase = (expected > 0).sum(axis=1)
-    return _pearson(seen, expected, df=int(np.maximum(arms_in_phase - 1, 0).sum()))
+    return _pearson(observed, expected, df=int(np.maximum(arms_in_phase - 1, 0).sum()))
 
 
 def independence_p_value(counts: Floats) -> float:
@@ -50,18 +52,18 @@ def _without_thin_groups(table: Floats) -> Floats:
     """Merges neighbouring groups (rows) until each expects five units in the smallest arm."""
     if not table.size:
         return table
-    needed = 5 * table.sum() / table.sum(axis=0).min()
+    least_group_size = LEAST_EXPECTED_COUNT * table.sum() / table.sum(axis=0).min()
     groups = [np.zeros(table.shape[1])]
     for row in table:
-        if groups[-1].sum() >= needed:
+        if groups[-1].sum() >= least_group_size:
             groups.append(np.zeros(table.shape[1]))
         groups[-1] += row
-    if len(groups) > 1 and groups[-1].sum() < needed:
+    if len(groups) > 1 and groups[-1].sum() < least_group_size:
         groups[-2:] = [groups[-2] + groups[-1]]
     return np.array(groups)
 
 
-def _pearson(seen: Floats, expected: Floats, df: int) -> float:
+def _pearson(observed: Floats, expected: Floats, df: int) -> float:
     """Returns the p-value of Pearson's chi-square test, over the cells that expect any units."""
     used = expected > 0
-    return float(chdtrc(df, ((seen - expected)[used] ** 2 / expected[used]).sum())) if df else 1.0
+    return float(chdtrc(df, ((observed - expected)[used] ** 2 / expected[used]).sum())) if df else 1.0

@@ -36,40 +36,45 @@ def importance_mean(
     `control_means`, are known. A heavy tail of weights also raises a warning.
     """
     logs = _numbers(log_weights, "log_weights", minus_infinity=True)
-    given = _numbers(values, "values")
-    if logs.ndim != 1 or len(logs) < 2 or given.shape not in ((), logs.shape):
-        raise DefinitionError(f"'values' is {given.shape} and 'log_weights' {logs.shape}. Give one of each a draw.")
+    draw_values = _numbers(values, "values")
+    if logs.ndim != 1 or len(logs) < 2 or draw_values.shape not in ((), logs.shape):
+        raise DefinitionError(
+            f"'values' is {draw_values.shape} and 'log_weights' {logs.shape}. Give one of each a draw."
+        )
     if np.isneginf(logs).all():
         raise DataError("Every weight is 0, so no draw says anything of p. Draw from a q that is nearer to it.")
     draws = len(logs)
     variates = _control_variates(controls, control_means, draws)
-    weights, _ = from_logs(logs)
-    summary = tail = WeightSummary.of(weights)
+    weights = from_logs(logs).weights
+    summary = tail_summary = WeightSummary.of(weights)
     if normalize:
-        mean, residuals = _self_normalised_mean(given, weights, variates)
+        scaled_mean, residuals = _self_normalised_mean(draw_values, weights, variates)
         log_scale = 0.0
     else:
         # Scaled by the largest term, not the largest weight, which may belong to a draw whose value is 0.
         with np.errstate(divide="ignore"):
-            sizes, log_scale = from_logs(logs + np.log(np.abs(given)))
-        mean, residuals = _controlled_mean(np.sign(given) * sizes, variates)
-        if np.any(given == 0) and sizes.any():
-            tail = WeightSummary.of(sizes)
-    error = np.sqrt(residuals @ residuals / (draws - 1 - variates.shape[1]) / draws)
+            term_sizes, log_scale = from_logs(logs + np.log(np.abs(draw_values)))
+        scaled_mean, residuals = _controlled_mean(np.sign(draw_values) * term_sizes, variates)
+        if np.any(draw_values == 0) and term_sizes.any():
+            # Draws whose value is 0 add nothing however heavy they are, so the tail that matters is the terms'.
+            tail_summary = WeightSummary.of(term_sizes)
+    scaled_se = np.sqrt(residuals @ residuals / (draws - 1 - variates.shape[1]) / draws)
     with np.errstate(divide="ignore", over="ignore"):
-        log_size, log_se = np.log([abs(mean), error]) + log_scale
-        size, se = np.exp([log_size, log_se])
-    if np.isinf([size, se]).any():
+        log_magnitude, log_se = np.log([abs(scaled_mean), scaled_se]) + log_scale
+        magnitude, se = np.exp([log_magnitude, log_se])
+    if np.isinf([magnitude, se]).any():
         raise DataError(
-            f"The estimate, about e^{log_size:.0f}, overflows. If p lacks its constant, use normalize=True."
+            f"The estimate, about e^{log_magnitude:.0f}, overflows. If p lacks its constant, use normalize=True."
         )
-    warning = tail.warning
-    if mean == 0 and error == 0:
+    warning = tail_summary.warning
+    if scaled_mean == 0 and scaled_se == 0:
         warning = "Every draw gives 0, so the error is unknown. Move q to where f is not."
     if warning:
         warnings.warn(warning, stacklevel=2)
-    estimate = float(np.sign(mean) * size)
-    return ImportanceMean(estimate, float(se), float(log_size), summary.effective_size, tail.pareto_k, warning)
+    estimate = float(np.sign(scaled_mean) * magnitude)
+    return ImportanceMean(
+        estimate, float(se), float(log_magnitude), summary.effective_size, tail_summary.pareto_k, warning
+    )
 
 
 def _numbers(given: Any, name: str, *, minus_infinity: bool = False) -> Floats:
@@ -78,13 +83,12 @@ def _numbers(given: Any, name: str, *, minus_infinity: bool = False) -> Floats:
         numbers = np.asarray(given, dtype=float)
     except (ValueError, TypeError) as error:
         raise DefinitionError(f"'{name}' must be numbers: {error}.") from None
-    wrong = ~np.isfinite(numbers)
+    is_invalid = ~np.isfinite(numbers)
     if minus_infinity:
-        wrong &= ~np.isneginf(numbers)
-    if wrong.any():
-        raise DataError(
-            f"{wrong.sum():,} of '{name}' are not finite, such as {numbers[wrong][0]}. Correct those draws."
-        )
+        is_invalid &= ~np.isneginf(numbers)
+    if is_invalid.any():
+        example = numbers[is_invalid][0]
+        raise DataError(f"{is_invalid.sum():,} of '{name}' are not finite, such as {example}. Correct those draws.")
     return numbers
 
 
@@ -94,18 +98,18 @@ def _control_variates(controls: Any, means: Any, draws: int) -> Floats:
         raise DefinitionError("'controls' and 'control_means' go together. Give both or neither.")
     if controls is None:
         return np.empty((draws, 0))
-    matrix, known = _numbers(controls, "controls"), _numbers(means, "control_means").ravel()
+    matrix, centres = _numbers(controls, "controls"), _numbers(means, "control_means").ravel()
     if matrix.ndim < 2:
         matrix = matrix.reshape(-1, 1)
     elif len(matrix) != draws:
         matrix = matrix.T
-    if matrix.shape != (draws, len(known)) or len(known) > draws - 2:
+    if matrix.shape != (draws, len(centres)) or len(centres) > draws - 2:
         raise DefinitionError(
-            f"'controls' is {matrix.shape}, with {len(known)} means and {draws:,} draws. Give a row a draw, a column "
+            f"'controls' is {matrix.shape}, with {len(centres)} means and {draws:,} draws. Give a row a draw, a column "
             "a mean, and at least two more draws than controls."
         )
-    spread = matrix.std(axis=0)
-    return np.asarray((matrix - known) / np.where(spread > 0, spread, np.inf))
+    standard_deviations = matrix.std(axis=0)
+    return np.asarray((matrix - centres) / np.where(standard_deviations > 0, standard_deviations, np.inf))
 
 
 def _controlled_mean(terms: Floats, variates: Floats) -> tuple[float, Floats]:

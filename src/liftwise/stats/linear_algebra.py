@@ -25,13 +25,14 @@ def independent_columns(
     if rounding is None:
         rounding = np.zeros(kept.shape)
     for column in range(grams.shape[-1]):
-        overlap, squares = np.matvec(basis, grams[..., column]), grams[:, column, column]
-        unexplained = squares - np.vecdot(overlap, overlap)
+        # Gram–Schmidt: the column less its projection on the orthonormal columns so far, scaled to a norm of 1.
+        projection, squares = np.matvec(basis, grams[..., column]), grams[:, column, column]
+        unexplained = squares - np.vecdot(projection, projection)
         keep = (unexplained > np.maximum(tolerance * squares, rounding[:, column])) & (kept.sum(axis=1) < most)
-        direction = -np.vecmat(overlap, basis)
-        direction[:, column] += 1
+        residual_coefficients = -np.vecmat(projection, basis)
+        residual_coefficients[:, column] += 1
         kept[:, column] = keep
-        basis[keep, column] = direction[keep] / np.sqrt(unexplained[keep, None])
+        basis[keep, column] = residual_coefficients[keep] / np.sqrt(unexplained[keep, None])
     return kept, basis
 
 

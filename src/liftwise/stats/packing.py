@@ -19,7 +19,10 @@ class Packed:
 
 def _pack(array: Any) -> dict[str, Any]:
     doubles = np.asarray(array, dtype="<f8")
-    return {"shape": list(doubles.shape), "doubles": b64encode(zlib.compress(doubles.tobytes(), 1)).decode()}
+    return {
+        "shape": list(doubles.shape),
+        "doubles": b64encode(zlib.compress(doubles.tobytes(), zlib.Z_BEST_SPEED)).decode(),
+    }
 
 
 def _unpack(packed: Any) -> Any:

@@ -14,6 +14,8 @@ from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.linear_algebra import Matrix, whitener
 
 QR_BLOCK_ROWS = 2048
+GRADIENT_TOLERANCE = 1e-11
+"""A logit has converged when the log-likelihood's gradient, per row, is this small."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ def robust_regression(inputs: Floats, values: Floats, clusters: Ints) -> RobustF
     slopes, inverse_gram = _fit_through_origin(inputs, values)
     residuals = values - inputs @ slopes
     sandwich = inputs * residuals[:, None], inverse_gram
-    if clusters.max() + 1 == len(clusters):
+    if clusters.max() + 1 == len(clusters):  # Every row is a cluster of its own.
         covariance = cov_white_simple(sandwich, use_correction=False)
     else:
         covariance = cov_cluster(sandwich, clusters, use_correction=False)
@@ -55,10 +57,11 @@ def _fit_through_origin(inputs: Matrix, values: Floats) -> tuple[Floats, Floats]
     from statsmodels.regression.linear_model import OLS
 
     triangle = _triangular_factor(inputs, values)
-    basis = whitener(triangle[:, :-1])
+    reduced_inputs, reduced_values = triangle[:, :-1], triangle[:, -1]
+    basis = whitener(reduced_inputs)
     if basis.shape[1] == 0:
         return np.zeros(width), np.zeros((width, width))
-    fit = OLS(triangle[:, -1], triangle[:, :-1] @ basis, hasconst=False).fit()
+    fit = OLS(reduced_values, reduced_inputs @ basis, hasconst=False).fit()
     return basis @ fit.params, basis @ fit.normalized_cov_params @ basis.T
 
 
@@ -68,9 +71,9 @@ def _triangular_factor(inputs: Matrix, values: Floats) -> Floats:
     Its few rows have the same least-squares solution as all the data, which statsmodels would be slow to decompose.
     """
     triangle = np.zeros((1, inputs.shape[1] + 1))
-    step = max(QR_BLOCK_ROWS, 8 * inputs.shape[1])
-    for start in range(0, len(values), step):
-        block = np.column_stack([inputs[start : start + step], values[start : start + step]])
+    block_rows = max(QR_BLOCK_ROWS, 8 * inputs.shape[1])
+    for start in range(0, len(values), block_rows):
+        block = np.column_stack([inputs[start : start + block_rows], values[start : start + block_rows]])
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
     return triangle
 
@@ -84,7 +87,7 @@ def logit_probabilities(inputs: Matrix, arms: Ints) -> Floats:
     centred = inputs - inputs.mean(axis=0)
     regressors = np.column_stack([np.ones(rows), centred @ (whitener(centred) * np.sqrt(rows))])
     start = np.zeros((len(counts) - 1, regressors.shape[1]))
-    start[:, 0] = np.log(counts[1:] / counts[0])
+    start[:, 0] = np.log(counts[1:] / counts[0])  # The intercepts start at each variant's log-odds on the control.
     with np.errstate(all="ignore"):
         coefficients = _maximise_likelihood(_logit_model(regressors, arms), start.ravel())
     log_odds = regressors @ coefficients.reshape(start.shape).T
@@ -115,17 +118,17 @@ def _maximise_likelihood(model: Any, start: Floats) -> Floats:
     """
     # A callback replaces statsmodels' warning about separation, which the overlap check reports in plainer words.
     quiet = {"disp": False, "skip_hessian": True, "warn_convergence": False, "callback": lambda *_: None}
-    limits = {"gtol": 1e-11, "maxiter": 100, "max_trust_radius": 1e9}
+    limits = {"gtol": GRADIENT_TOLERANCE, "maxiter": 100, "max_trust_radius": 1e9}
     fit = model.fit(start, method="minimize", min_method="trust-exact", **limits, **quiet)
-    found: Floats = fit.params.ravel(order="F")
-    gradient = np.linalg.norm(model.score(found))
-    if gradient <= 1e-11 * len(model.endog):
-        return found
+    coefficients: Floats = fit.params.ravel(order="F")
+    gradient_norm = np.linalg.norm(model.score(coefficients))
+    if gradient_norm <= GRADIENT_TOLERANCE * len(model.endog):
+        return coefficients
     try:
-        polished: Floats = model.fit(found, method="newton", maxiter=1, **quiet).params.ravel(order="F")
+        polished: Floats = model.fit(coefficients, method="newton", maxiter=1, **quiet).params.ravel(order="F")
     except np.linalg.LinAlgError:
-        return found
-    return polished if np.linalg.norm(model.score(polished)) < gradient else found
+        return coefficients
+    return polished if np.linalg.norm(model.score(polished)) < gradient_norm else coefficients
 
 
 def binomial_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -140,4 +143,5 @@ def q_values_under_dependence(p_values: Sequence[float]) -> list[float]:
     """Returns Benjamini–Yekutieli q-values, which hold the false discovery rate however the tests are related."""
     from statsmodels.stats.multitest import fdrcorrection
 
-    return [float(q_value) for q_value in fdrcorrection(p_values, method="negcorr")[1]]
+    _, q_values = fdrcorrection(p_values, method="negcorr")
+    return [float(q_value) for q_value in q_values]

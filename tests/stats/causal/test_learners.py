@@ -32,7 +32,7 @@ def test_held_out_predictions_do_not_know_their_own_noise():
     rng = np.random.default_rng(0)
     sample, y = Sample(frame(rng.normal(size=(1000, 20)))), rng.normal(size=1000)
     assert np.mean((y - regress(sample, y).held_out[:, 0]) ** 2) == pytest.approx(y.var(), rel=0.02)
-    assert classify(sample, (y > 0).astype(np.int64))[0][:, 1].std() < 0.05
+    assert classify(sample, (y > 0).astype(np.int64)).probabilities[:, 1].std() < 0.05
 
 
 @pytest.mark.parametrize("learner", ["auto", "linear"])
@@ -114,5 +114,7 @@ def test_with_many_rows_an_outcomes_surface_gets_finer():
     x = rng.normal(size=(200_000, 2))
     truth = 2 * np.abs(x[:, 0] - x[:, 1])
     sample, y = Sample(frame(x)), truth + 2 * rng.normal(size=len(x))
-    fine, coarse = (np.var(regress(sample, y, of_scores=plain).held_out[:, 0] - truth) for plain in (False, True))
+    fine, coarse = (
+        np.var(regress(sample, y, values_are_effect_scores=plain).held_out[:, 0] - truth) for plain in (False, True)
+    )
     assert fine < 0.8 * coarse

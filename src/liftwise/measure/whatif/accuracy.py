@@ -37,7 +37,7 @@ def accuracy(fitter: Fitter, outcome: Outcome, model: str, predicted: Floats) ->
         units = int(rows.sum())
         if units < 2:
             continue
-        clusters = np.unique(fitter.sample.groups[rows], return_inverse=True)[1]
+        clusters = np.unique(fitter.sample.cluster_ids[rows], return_inverse=True)[1]
         unweighted = _measures(values[rows], predicted[rows], clusters, np.ones(units), is_probability)
         weighted = _measures(values[rows], predicted[rows], clusters, weights[rows], is_probability)
         size = effective_size(weights[rows])

@@ -89,12 +89,12 @@ class _Policy:
     def weights(self) -> Floats:
         """One over the propensity for a unit that got the arm which the policy gives it, and otherwise 0."""
         propensity = self.scores.propensity
-        return np.asarray((propensity.arms == self.chosen) / propensity.received)
+        return np.asarray((propensity.arms == self.chosen) / propensity.received_probability)
 
     def value(self, method: str) -> Mean:
         """The mean outcome, net of cost, if every unit got the policy's arm."""
         groups, weights, costs = (
-            self.scores.propensity.sample.groups,
+            self.scores.propensity.sample.cluster_ids,
             self.weights,
             np.where(self.chosen > 0, self.cost, 0.0),
         )
@@ -112,9 +112,9 @@ class _Policy:
         propensity, weights = self.scores.propensity, self.weights
         if not weights.any():
             raise Unestimable("No unit got the arm that the rule gives it. Collect logs that explore.")
-        if propensity.is_logged:
+        if propensity.knows_only_received_arm:
             # Weights average 1 where every choice had a chance; the shortfall is the share that had none.
-            mean = Mean.of(weights, np.ones(len(weights)), propensity.sample.groups).alone
+            mean = Mean.of(weights, np.ones(len(weights)), propensity.sample.cluster_ids).alone
             if mean.effect - 4 * mean.se > 1 + UNCOVERED:
                 raise Unestimable(
                     f"The weights average {mean.effect:.2f}, not 1, so the propensities are wrong. Give each unit the "

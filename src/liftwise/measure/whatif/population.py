@@ -75,9 +75,9 @@ class _Transport:
         name, count = str(fitter.plan.experiment.population), len(sample)
         own = replace(sample, features=sample.features[list(given)])
         target = fitter.features.read(given, tuple(given.columns))
-        groups = np.append(own.groups, own.groups.max() + 1 + np.arange(len(target)))
+        groups = np.append(own.cluster_ids, own.cluster_ids.max() + 1 + np.arange(len(target)))
         both = replace(own, features=pd.concat([own.features, target], ignore_index=True), clusters=groups)
-        chances = classify(both, (np.arange(len(both)) >= count).astype(np.int64))[0]
+        chances = classify(both, (np.arange(len(both)) >= count).astype(np.int64)).probabilities
         odds = chances[:, 1] / chances[:, 0]
         novel = pd.DataFrame({each: _is_novel(own.features[each], target[each], given[each]) for each in given})
         beyond = odds[count:] > np.sort(odds[:count])[-FEWEST_ALIKE]
@@ -109,7 +109,7 @@ class _Transport:
             if method == "aipw":
                 model = regress(self.own, step)
                 predicted = predicted + np.append(model.held_out[:, 0], model.predict(self.target)[:, 0])
-            yield Mean.of(np.append(by_arm[:, arm], padding), weights, self.both.groups, predicted, share)
+            yield Mean.of(np.append(by_arm[:, arm], padding), weights, self.both.cluster_ids, predicted, share)
 
 
 def _is_novel(own: "pd.Series[Any]", read: "pd.Series[Any]", given: "pd.Series[Any]") -> "pd.Series[bool]":

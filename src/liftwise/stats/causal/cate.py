@@ -10,13 +10,14 @@ from scipy.special import stdtr
 
 from liftwise.errors import Unestimable
 from liftwise.stats.causal.projection import ProjectionSlope, linear_projection
+from liftwise.stats.causal.propensity import PropensityModel
 from liftwise.stats.causal.rule import TreatmentRule, learn_rule
 from liftwise.stats.causal.scores import Scores
 from liftwise.stats.causal.targeting import Targeting, quantile_groups, targeting
 from liftwise.stats.contrast import Contrast, Floats, Ints
 from liftwise.stats.learners.calibration import blend
 from liftwise.stats.learners.crossfit import Regression, regress
-from liftwise.stats.learners.encoding import snap
+from liftwise.stats.learners.encoding import round_to_bits
 from liftwise.stats.learners.sample import Sample
 from liftwise.stats.learners.threads import run_together
 from liftwise.stats.linear_algebra import Mask
@@ -24,9 +25,15 @@ from liftwise.stats.linear_algebra import Mask
 FEWEST_UNITS, FEWEST_CLUSTERS = 50, 5
 """Each arm needs this many units, and this many clusters if there are any."""
 CLEAR_RISE = 3.0
-"""From this many standard errors of rise, the allowance for folds that train each other starts to shrink."""
+"""From this value of `_rise_statistic` up, the allowance for folds that train each other starts to shrink."""
 LEAST_SHARE = 0.01
 """A candidate with a smaller share of the blend is left out of the model."""
+PRIORITY_BITS = 20
+"""Standardised predictions are rounded to this many binary places, so that rounding error cannot break a tie."""
+GROUP_COUNTS = (5, 3, 2)
+"""The numbers of quantile groups to try, in order."""
+MOST_SHUFFLED_UNITS, FEWEST_SHUFFLED_UNITS, SHUFFLED_PREDICTIONS = 300, 80, 6_000
+"""Importance is measured on as many units, within these limits, as keeps units × features to the last number."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Heterogeneity:
     """The p-value of the hypothesis that the effect is the same for all units."""
     average: Contrast
     groups: tuple[EffectGroup, ...]
-    """Quintiles of the held-out prediction, lowest first; for a band, see `joint_critical_value`."""
+    """Quintiles of the held-out prediction, lowest first. `joint_critical_value` gives joint intervals."""
     targeting: Targeting
     """What treating the top-ranked units gains. Where lower is better, a fall counts as a gain."""
     projection: tuple[ProjectionSlope, ...]
@@ -91,27 +98,45 @@ def cate(
     sample = _modifier_sample(scores, variant, modifiers)
     by_arm = scores.by_arm()
     effects = by_arm[:, variant] - by_arm[:, 0]
-    precision = np.ones(len(effects))
-    # Weights that depend on more than the modifiers would change what is being estimated.
-    if sample is propensity.sample and not propensity.is_logged:
-        precision = 1 / (1 / propensity.probabilities[:, [0, variant]]).sum(axis=1)
+    precision = _score_precision(propensity, sample, variant)
     model, held_out = _fit_effect_model(scores, sample, variant, effects, precision / precision.mean())
     sign = -1.0 if lower_is_better else 1.0
-    priority = snap((held_out - held_out.mean()) / (effects.std() or 1.0), 20)
-    rise = _rise_statistic(priority, effects, precision, sample.groups)
+    priority = round_to_bits((held_out - held_out.mean()) / (effects.std() or 1.0), PRIORITY_BITS)
+    rise = _rise_statistic(priority, effects, precision, sample.cluster_ids)
     # Two folds each train the other's model, so every pair of units counts twice. Where the ranking is
     # noise that doubles the variance along it; the clearer the signal, the less it adds.
-    held_out_p = float(stdtr(sample.groups.max(), -rise / np.sqrt(2))) if rise else 1.0
-    extra = CLEAR_RISE / max(rise, CLEAR_RISE)
-    (projection, linear_p), rule, curve, groups, importance = run_together(
+    df = sample.cluster_ids.max()  # The number of clusters, less one.
+    rise_p_value = float(stdtr(df, -rise / np.sqrt(2))) if rise else 1.0
+    added_variance = CLEAR_RISE / max(rise, CLEAR_RISE)
+    (projection, linear_p_value), rule, curve, groups, importance = run_together(
         lambda: linear_projection(sample, effects, precision),
         lambda: learn_rule(sample, propensity.arms, sign * effects, cost),
-        lambda: targeting(sign * priority, sign * effects, sample.groups, inflation=1 + extra),
-        lambda: _effect_groups(scores, variant, priority, held_out, inflation=1 + extra / 2),
+        lambda: targeting(sign * priority, sign * effects, sample.cluster_ids, inflation=1 + added_variance),
+        # Only part of a group's error lies along the ranking, so a group gets half of the allowance.
+        lambda: _effect_groups(scores, variant, priority, held_out, inflation=1 + added_variance / 2),
         lambda: _permutation_importance(model, sample),
     )
-    p_value = min(1.0, 2 * min(linear_p, held_out_p))
-    return Heterogeneity(p_value, scores.contrast(variant), groups, curve, projection, importance, rule), model
+    summary = Heterogeneity(
+        p_value=min(1.0, 2 * min(linear_p_value, rise_p_value)),  # Bonferroni's correction for two tests.
+        average=scores.contrast(variant),
+        groups=groups,
+        targeting=curve,
+        projection=projection,
+        importance=importance,
+        rule=rule,
+    )
+    return summary, model
+
+
+def _score_precision(propensity: PropensityModel, modifier_sample: Sample, variant: int) -> Floats:
+    """Returns each effect score's relative precision, 1 / (1 / P(control) + 1 / P(variant)), to weight it by.
+
+    Weights that depend on more than the modifiers would change what is being estimated. So all are 1 if some covariate
+    is no modifier, and also if the two probabilities are not both known.
+    """
+    if modifier_sample is not propensity.sample or propensity.knows_only_received_arm:
+        return np.ones(len(propensity.arms))
+    return np.asarray(1 / (1 / propensity.probabilities[:, [0, variant]]).sum(axis=1))
 
 
 def _modifier_sample(scores: Scores, variant: int, modifiers: Sequence[str] | None) -> Sample:
@@ -119,10 +144,10 @@ def _modifier_sample(scores: Scores, variant: int, modifiers: Sequence[str] | No
     propensity, sample = scores.propensity, scores.propensity.sample
     if scores.denominator is not None:
         raise Unestimable("A ratio has no effect on a single unit. Ask who responds on its numerator.")
-    propensity.require(propensity.arms, sample.groups, (0, variant), FEWEST_UNITS)
+    propensity.require_enough_units(propensity.arms, sample.cluster_ids, (0, variant), FEWEST_UNITS)
     if sample.clusters is not None:
         for arm in (0, variant):
-            clusters = len(np.unique(sample.groups[propensity.arms == arm]))
+            clusters = len(np.unique(sample.cluster_ids[propensity.arms == arm]))
             if clusters < FEWEST_CLUSTERS:
                 raise Unestimable(
                     f"Arm {propensity.labels[arm]} has {clusters} clusters, and comparing groups of units needs "
@@ -147,32 +172,35 @@ def _fit_effect_model(
 
     Returns the model, and each unit's held-out prediction, for which the blend too is fitted without the unit's fold.
     """
-    direct = regress(sample, effects, weights=precision, of_scores=True, strata=scores.propensity.arms)
+    score_regression = regress(
+        sample, effects, weights=precision, values_are_effect_scores=True, strata=scores.propensity.arms
+    )
     # Each candidate is a regression, with the signs that turn its columns into an effect.
-    candidates = [(direct, np.ones(1))]
-    if scores.model is not None and sample is scores.propensity.sample and not sample.is_linear:
+    candidates = [(score_regression, np.ones(1))]
+    if scores.model is not None and sample is scores.propensity.sample and not sample.uses_linear_learner:
         difference = np.zeros(len(scores.propensity.labels))
         difference[[0, variant]] = -1, 1
         candidates.append((scores.model, difference))
     centred = np.column_stack([_centred_within_folds(fit, signs) for fit, signs in candidates])
     one_arm = np.zeros(len(effects), np.int64)
-    _, shares = blend(centred, effects, precision, one_arm)
+    shares = blend(centred, effects, precision, one_arm).shares
 
     # The average is the doubly robust one; the candidates say only how units differ from it.
     average = float(np.average(effects - centred @ shares, weights=precision))
-    intercept, parts = average, []
+    intercept, blended_models = average, []
     for share, (fit, signs) in zip(shares.tolist(), candidates, strict=True):
         if share > LEAST_SHARE:
-            parts.append((share, partial(_predict_effect, fit.predict, signs)))
+            blended_models.append((share, partial(_predict_effect, fit.predict, signs)))
             intercept -= share * float(np.mean(fit.held_out @ signs))
 
-    held_out, folds = np.full(len(effects), average), direct.splits[0]
+    held_out, folds = np.full(len(effects), average), score_regression.splits[0]
     for fold in range(folds.max() + 1):
         train = folds != fold
-        _, fold_shares = blend(centred[train], effects[train], precision[train], one_arm[train])
+        fold_shares = blend(centred[train], effects[train], precision[train], one_arm[train]).shares
+        # The floor keeps a ranking within the fold even where the blend would drop every candidate.
         held_out[~train] += centred[~train] @ np.maximum(fold_shares, LEAST_SHARE)
     names = tuple(column.name for column in sample.encoding.columns)
-    return EffectModel(names, intercept, tuple(parts)), held_out
+    return EffectModel(names, intercept, tuple(blended_models)), held_out
 
 
 def _predict_effect(predict: Callable[[pd.DataFrame], Floats], signs: Floats, features: pd.DataFrame) -> Floats:
@@ -187,12 +215,15 @@ def _centred_within_folds(fit: Regression, signs: Floats) -> Floats:
     return np.asarray(np.mean(centred, axis=0))
 
 
-def _rise_statistic(priority: Floats, effects: Floats, precision: Floats, groups: Ints) -> float:
-    """Measures how steeply the scores rise with the held-out predictions, in standard errors that ignore the folds."""
+def _rise_statistic(priority: Floats, effects: Floats, precision: Floats, cluster_ids: Ints) -> float:
+    """Measures how steeply the scores rise with the held-out predictions, in standard errors that ignore the folds.
+
+    It is the score statistic Σ c / √(Σ c²), where c is a cluster's weighted sum of centred priority × centred score.
+    """
     centred_priority = priority - np.average(priority, weights=precision)
     centred_effects = effects - np.average(effects, weights=precision)
-    products = np.bincount(groups, precision * centred_priority * centred_effects)
-    return float(products.sum() / np.linalg.norm(products)) if products.any() else 0.0
+    cluster_products = np.bincount(cluster_ids, precision * centred_priority * centred_effects)
+    return float(cluster_products.sum() / np.linalg.norm(cluster_products)) if cluster_products.any() else 0.0
 
 
 def _effect_groups(
@@ -206,7 +237,7 @@ def _effect_groups(
         contrast = replace(contrast, variance=contrast.variance * inflation)
         return EffectGroup(int(members.sum()), float(held_out[members].mean()), contrast)
 
-    for count in (5, 3, 2):
+    for count in GROUP_COUNTS:
         codes = quantile_groups(priority, count)
         try:
             return tuple(group(codes == code) for code in range(codes.max() + 1))
@@ -219,13 +250,14 @@ def _permutation_importance(model: EffectModel, sample: Sample) -> tuple[tuple[s
     """Shuffles each feature in turn, and returns each one's share of the change in predictions, largest first."""
     generator = np.random.default_rng(sample.seed)
     names = model.features
-    size = min(len(sample), 300, max(6_000 // len(names), 80))
+    size = min(len(sample), MOST_SHUFFLED_UNITS, max(SHUFFLED_PREDICTIONS // len(names), FEWEST_SHUFFLED_UNITS))
     rows = generator.choice(len(sample), size, replace=False)
     shuffled = np.roll(rows, 1)
     # One block of rows as they are, then one block for each feature, with that feature from other units.
     blocks = {name: np.concatenate([rows, *(shuffled if other == name else rows for other in names)]) for name in names}
     frame = pd.DataFrame({name: sample.features[name].array[taken] for name, taken in blocks.items()})
     predictions = model.predict(frame).reshape(-1, size)
-    changes = np.mean((predictions[1:] - predictions[0]) ** 2, axis=1)
+    unshuffled, by_shuffled_feature = predictions[0], predictions[1:]
+    changes = np.mean((by_shuffled_feature - unshuffled) ** 2, axis=1)
     shares = changes / (changes.sum() or 1.0)
     return tuple((str(names[index]), float(shares[index])) for index in np.argsort(-shares, kind="stable"))

@@ -1,6 +1,7 @@
 """A dose by double machine learning, and instruments with intervals that survive weak ones."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import fdtrc
@@ -14,6 +15,19 @@ from liftwise.stats.learners.crossfit import regress, residuals_of
 from liftwise.stats.learners.sample import Sample
 from liftwise.stats.linear_algebra import cluster_totals, whitener
 from liftwise.stats.regression import robust_regression
+
+GRID_POINTS = 4001
+"""How many effects are tested to bracket the ends of an Anderson–Rubin confidence set."""
+BISECTIONS = 45
+"""This many halvings narrow a step of that grid to the precision of a double."""
+LEAST_RESIDUAL_SHARE, LEAST_LINEAR_RESIDUAL_SHARE = 1e-4, 1e-12
+"""With less of its variance left, a column is determined by the covariates. Only least squares fits a copy exactly."""
+
+
+class _SmallSampleCorrection(NamedTuple):
+    inflation: float
+    """The factor on a robust variance: HC1, or CR1 with clusters."""
+    df: float
 
 
 @dataclass(frozen=True)
@@ -63,51 +77,63 @@ class Instrumented:
             return (self._p_values(centre + scale * np.tan(angles)) >= alpha).astype(float)
 
         # The tangent maps a finite grid onto the whole line. Each end is bracketed on it, and then found by bisection.
-        angles = np.linspace(-1, 1, 4001) * (np.pi / 2 - 1e-9)
-        inside = accepted(angles)
-        changes = np.flatnonzero(np.diff(inside))
-        low, high = angles[changes], angles[changes + 1]
-        for _ in range(45):
+        angles = np.linspace(-1, 1, GRID_POINTS) * (np.pi / 2 - 1e-9)
+        is_accepted = accepted(angles)
+        crossings = np.flatnonzero(np.diff(is_accepted))
+        low, high = angles[crossings], angles[crossings + 1]
+        for _ in range(BISECTIONS):
             middle = (low + high) / 2
-            same = accepted(middle) == inside[changes]
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
+            is_like_low = accepted(middle) == is_accepted[crossings]
+            low, high = np.where(is_like_low, middle, low), np.where(is_like_low, high, middle)
         ends: list[float | None] = (centre + scale * np.tan(low)).tolist()
-        if inside[0]:
+        if is_accepted[0]:
             ends.insert(0, None)
-        if inside[-1]:
+        if is_accepted[-1]:
             ends.append(None)
         return tuple(zip(ends[::2], ends[1::2], strict=True))
 
     def _p_values(self, effects: Floats) -> Floats:
-        """Tests, for each effect, that the reduced form equals that effect times the first stage."""
-        count = len(self.first_stage)
-        coefficients = np.column_stack([np.ones(len(effects)), -effects])
-        gaps = coefficients @ np.array([self.reduced_form, self.first_stage])
-        blocks = np.array(self.covariance).reshape(2, count, 2, count)
-        variances = np.einsum("ea,aibj,eb->eij", coefficients, blocks, coefficients)
+        """Tests, for each effect β, that the reduced form equals β times the first stage.
+
+        The gap g = reduced form - β · first stage has the variance V = V_rr - β (V_rf + V_fr) + β² V_ff. With k
+        instruments, g' V⁻¹ g / k has an F distribution however weak they are.
+        """
+        instrument_count = len(self.first_stage)
+        stage_weights = np.column_stack([np.ones(len(effects)), -effects])
+        gaps = stage_weights @ np.array([self.reduced_form, self.first_stage])
+        blocks = np.array(self.covariance).reshape(2, instrument_count, 2, instrument_count)
+        # The subscripts: e is an effect, a and b are stages, and i and j are instruments.
+        variances = np.einsum("ea,aibj,eb->eij", stage_weights, blocks, stage_weights)
         statistic = np.einsum("ei,eij,ej->e", gaps, np.linalg.pinv(variances, hermitian=True), gaps)
-        certain = ~variances.any(axis=(1, 2)) & gaps.any(axis=1)
-        return np.where(certain, 0.0, fdtrc(count, self.contrast.df, np.maximum(statistic, 0) / count))
+        has_gap_without_noise = ~variances.any(axis=(1, 2)) & gaps.any(axis=1)
+        return np.where(
+            has_gap_without_noise,
+            0.0,
+            fdtrc(instrument_count, self.contrast.df, np.maximum(statistic, 0) / instrument_count),
+        )
 
 
 def dose(sample: Sample, outcome: Floats, treatment: Floats) -> DoseEffect:
     """Estimates the effect of one more unit of treatment, by regressing the outcome's residual on the treatment's."""
     kept = observed(outcome, treatment)
     sample, outcome, treatment = sample.only(kept), outcome[kept].astype(float), treatment[kept].astype(float)
-    inflation, df = _small_sample(sample, 1)
+    inflation, df = _small_sample_correction(sample, slopes=1)
     treatment_residual = _varying_residual(sample, treatment, "treatment")
-    # The second pass models the outcome net of the dose, so errors in the dose's model cannot shrink it.
+    # The second pass models the outcome net of the first pass's effect, so that errors in the treatment's model
+    # cannot shrink the estimate.
     effect = 0.0
     for _ in range(2):
-        net = outcome - effect * treatment
-        outcome_residual = net - regress(sample, net).held_out[:, 0]
-        fit = robust_regression(treatment_residual[:, None] / treatment_residual.std(), outcome_residual, sample.groups)
+        net_outcome = outcome - effect * treatment
+        outcome_residual = net_outcome - regress(sample, net_outcome).held_out[:, 0]
+        fit = robust_regression(
+            treatment_residual[:, None] / treatment_residual.std(), outcome_residual, sample.cluster_ids
+        )
         effect += float(fit.slopes[0] / treatment_residual.std())
     contrast = Contrast(effect, inflation * float(fit.variances[0] / treatment_residual.var()), df)
-    scale = float(fit.residuals.std() / treatment_residual.std())
+    bias_scale = float(fit.residuals.std() / treatment_residual.std())
     unexplained = min(float(treatment_residual.var() / treatment.var()), 1.0)
     return DoseEffect(
-        contrast, len(outcome), unexplained, dose_sensitivity(sample, outcome, treatment, contrast, scale)
+        contrast, len(outcome), unexplained, dose_sensitivity(sample, outcome, treatment, contrast, bias_scale)
     )
 
 
@@ -121,7 +147,7 @@ def instrumented(sample: Sample, outcome: Floats, treatment: Floats, instruments
     kept = observed(outcome, treatment, *instruments.T)
     sample, instruments = sample.only(kept), instruments[kept].astype(float)
     outcome, treatment = outcome[kept].astype(float), treatment[kept].astype(float)
-    _small_sample(sample, instruments.shape[1])  # Refuses too few units or clusters before anything is fitted.
+    _small_sample_correction(sample, instruments.shape[1])  # Refuses too little data before anything is fitted.
     if instruments.shape[1] == 1:
         levels = np.unique(instruments)
         if len(levels) == 2 and len(np.unique(treatment)) == 2:
@@ -141,22 +167,29 @@ def _two_stage_least_squares(sample: Sample, outcome: Floats, treatment: Floats,
 
     The Anderson–Rubin test needs the covariance between the stages, which two separate regressions would not give.
     """
-    units, count = instruments.shape
-    inflation, df = _small_sample(sample, count)
-    squares = (instruments**2).sum(axis=0)
-    reduced_form, first_stage = outcome @ instruments / squares, treatment @ instruments / squares
-    fitted = instruments @ first_stage
-    _require_first_stage(float(fitted.std()), treatment)
-    stage_residuals = [outcome - instruments @ reduced_form, treatment - fitted]
-    by_unit = np.hstack([instruments * residual[:, None] / squares for residual in stage_residuals])
-    influence = cluster_totals(by_unit, sample.groups) * np.sqrt(inflation)
+    units, instrument_count = instruments.shape
+    inflation, df = _small_sample_correction(sample, instrument_count)
+    instrument_squares = (instruments**2).sum(axis=0)
+    reduced_form, first_stage = outcome @ instruments / instrument_squares, treatment @ instruments / instrument_squares
+    fitted_treatment = instruments @ first_stage
+    _require_first_stage(float(fitted_treatment.std()), treatment)
+    first_stage_residual = treatment - fitted_treatment
+    stage_residuals = [outcome - instruments @ reduced_form, first_stage_residual]
+    unit_influence = np.hstack([instruments * residual[:, None] / instrument_squares for residual in stage_residuals])
+    stage_influence = cluster_totals(unit_influence, sample.cluster_ids) * np.sqrt(inflation)
 
-    effect = float(fitted @ outcome / (fitted @ treatment))
-    errors = np.bincount(sample.groups, fitted * (outcome - effect * treatment)) / (fitted @ treatment)
-    contrast = Contrast(effect, _small_sample(sample, 1)[0] * float(errors @ errors), df)
-    noise = np.sum(stage_residuals[1] ** 2) / (units - sample.width - count)
-    classical_f = _f_statistic(np.sum(fitted**2) / count, noise)
-    return _instrumented_result(contrast, units, classical_f, reduced_form, first_stage, influence, on_compliers=False)
+    effect = float(fitted_treatment @ outcome / (fitted_treatment @ treatment))
+    effect_influence = np.bincount(sample.cluster_ids, fitted_treatment * (outcome - effect * treatment)) / (
+        fitted_treatment @ treatment
+    )
+    contrast = Contrast(
+        effect, _small_sample_correction(sample, slopes=1).inflation * float(effect_influence @ effect_influence), df
+    )
+    first_stage_variance = np.sum(first_stage_residual**2) / (units - sample.coefficient_count - instrument_count)
+    classical_f = _f_statistic(np.sum(fitted_treatment**2) / instrument_count, first_stage_variance)
+    return _instrumented_result(
+        contrast, units, classical_f, reduced_form, first_stage, stage_influence, on_compliers=False
+    )
 
 
 def compliers(
@@ -171,18 +204,19 @@ def compliers(
     reduced_form = variant_outcome.value - control_outcome.value
     first_stage = variant_uptake.value - control_uptake.value
     _require_first_stage(first_stage, treatment)
-    influence = np.column_stack(
+    stage_influence = np.column_stack(
         [variant_outcome.influence - control_outcome.influence, variant_uptake.influence - control_uptake.influence]
     )
+    # The Wald ratio. By the delta method its error is (reduced form's - effect · first stage's) / first stage.
     effect = reduced_form / first_stage
-    errors = influence @ np.array([1, -effect]) / first_stage
-    contrast = Contrast(effect, float(errors @ errors), variant_outcome.against(control_outcome).df)
+    effect_influence = stage_influence @ np.array([1, -effect]) / first_stage
+    contrast = Contrast(effect, float(effect_influence @ effect_influence), variant_outcome.against(control_outcome).df)
 
     members = [propensity.arms == 0, propensity.arms == variant]
     in_pair, weights = members[0] | members[1], propensity.weights(estimand, variant)
-    noise = np.sum(uptake.residuals()[in_pair] ** 2) / (in_pair.sum() - 2)
+    uptake_variance = np.sum(uptake.residuals()[in_pair] ** 2) / (in_pair.sum() - 2)
     classical_f = _f_statistic(
-        first_stage**2, noise * sum(np.mean(weights[rows] ** 2) / rows.sum() for rows in members)
+        first_stage**2, uptake_variance * sum(np.mean(weights[rows] ** 2) / rows.sum() for rows in members)
     )
     return _instrumented_result(
         contrast,
@@ -190,7 +224,7 @@ def compliers(
         classical_f,
         np.array([reduced_form]),
         np.array([first_stage]),
-        influence,
+        stage_influence,
         on_compliers=len(np.unique(treatment)) == 2,
     )
 
@@ -226,19 +260,19 @@ def _f_statistic(signal: float | np.floating, noise: float | np.floating) -> flo
     return float(signal / noise) if noise > 1e-18 * signal else None
 
 
-def _small_sample(sample: Sample, slopes: int) -> tuple[float, float]:
-    """Returns a robust variance's small-sample factor (HC1, or CR1 with clusters) and its degrees of freedom."""
+def _small_sample_correction(sample: Sample, slopes: int) -> _SmallSampleCorrection:
+    """Returns the correction for a regression with this many slopes. Refuses too few units or clusters."""
     units = len(sample)
-    too_few_to_hold_out = not sample.is_linear and units < FEWEST_UNITS
-    if too_few_to_hold_out or units <= slopes + 1 or units <= sample.width + slopes:
+    too_few_to_hold_out = not sample.uses_linear_learner and units < FEWEST_UNITS
+    if too_few_to_hold_out or units <= slopes + 1 or units <= sample.coefficient_count + slopes:
         raise Unestimable(f"{units} units are too few for this model. Collect more, or use fewer covariates.")
-    residual_df = units - sample.width - slopes
+    residual_df = units - sample.coefficient_count - slopes
     if sample.clusters is None:
-        return units / residual_df, float(residual_df)
-    clusters = int(sample.groups.max()) + 1
+        return _SmallSampleCorrection(units / residual_df, float(residual_df))
+    clusters = int(sample.cluster_ids.max()) + 1
     if clusters <= slopes + 1:
         raise Unestimable(f"There are {clusters} clusters, and an error needs {slopes + 2}. Add clusters.")
-    return clusters / (clusters - 1) * (units - 1) / residual_df, clusters - 1.0
+    return _SmallSampleCorrection(clusters / (clusters - 1) * (units - 1) / residual_df, clusters - 1.0)
 
 
 def _varying_residual(sample: Sample, values: Floats, role: str) -> Floats:
@@ -246,7 +280,8 @@ def _varying_residual(sample: Sample, values: Floats, role: str) -> Floats:
     if np.ptp(values) == 0:
         raise Unestimable(f"The {role} is {values[0]:g} for every unit, so it shows nothing. Check its column.")
     residual = residuals_of(sample, values)
-    if residual.var() < (1e-12 if sample.is_linear else 1e-4) * values.var():
+    least_share = LEAST_LINEAR_RESIDUAL_SHARE if sample.uses_linear_learner else LEAST_RESIDUAL_SHARE
+    if residual.var() < least_share * values.var():
         raise Unestimable(
             f"The covariates determine the {role}, so nothing is left to learn from. "
             "Remove the covariate that repeats it."
@@ -254,7 +289,7 @@ def _varying_residual(sample: Sample, values: Floats, role: str) -> Floats:
     return np.asarray(residual - residual.mean())
 
 
-def _require_first_stage(moved: float, treatment: Floats) -> None:
-    """Refuses an instrument whose effect on the treatment, `moved`, is nil."""
-    if np.ptp(treatment) == 0 or abs(moved) <= 1e-12 * treatment.std():
+def _require_first_stage(first_stage: float, treatment: Floats) -> None:
+    """Refuses an instrument whose effect on the treatment, `first_stage`, is nil."""
+    if np.ptp(treatment) == 0 or abs(first_stage) <= 1e-12 * treatment.std():
         raise Unestimable("The instrument does not move the treatment at all, so it shows nothing. Use another.")

@@ -1,4 +1,8 @@
-"""The propensity model: each unit's probability of each arm, and the weights and effect estimates that follow."""
+"""The propensity model: each unit's probability of each arm, and the weights and effect estimates that follow.
+
+Propensities are never clipped or trimmed, since that would change the estimand without saying so; `diagnostics.overlap`
+reports extreme ones. Every weight comes from `PropensityModel.probabilities` or `received_probability`.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,15 +12,19 @@ import numpy as np
 
 from liftwise.errors import Unestimable
 from liftwise.stats.causal.scores import Scores
-from liftwise.stats.causal.weights import Estimand, normalise, tilt
+from liftwise.stats.causal.weights import Estimand, Weighting, estimand_weighting, normalise
 from liftwise.stats.contrast import Contrast, Floats, Ints
-from liftwise.stats.learners.crossfit import LEAST_PROBABILITY, Regression, classify, regress
+from liftwise.stats.learners.crossfit import LEAST_PROBABILITY, Classification, Regression, classify, regress
 from liftwise.stats.learners.sample import SMALL_SAMPLE, Sample, fingerprint
-from liftwise.stats.learners.terms import Term
 from liftwise.stats.linear_algebra import Mask
 
 FEWEST_UNITS = 10
-PLACEBO_UNITS = 50_000
+"""Each arm needs this many units if there are covariates to fit models on."""
+FEWEST_UNITS_FOR_VARIANCE = 2
+UNITS_PER_COEFFICIENT = 2
+"""The linear learner fits each arm by itself and holds no rows out, so with fewer units it fits away the noise."""
+PLACEBO_UNITS, PLACEBO_UNITS_IN_SMALLEST_ARM = 50_000, 2_000
+"""To save time, the placebo test uses a random subset of the units that is just large enough for both numbers."""
 DOMINANT_SHARE = 0.05
 """A unit that causes more than this share of the estimate's variance makes the choice of folds matter."""
 
@@ -39,7 +47,12 @@ class PropensityModel:
     """Each unit's arm, as a position in `labels`. The control is 0."""
     labels: Sequence[str]
     known: Floats | None = None
-    """Known propensities: units × arms, or only the probability of the arm received."""
+    """The propensities, where they need not be fitted. There are three cases:
+
+    - None: they are unknown, as in an observational cohort, and are fitted from the features.
+    - A matrix, units × arms: every arm's probability is known, as in a randomised test.
+    - A vector: only the probability of the arm received is known, as in a bandit's log (`knows_only_received_arm`).
+    """
     phases: Ints | None = None
     """Each unit's phase of a ramped test. Outcomes may differ by phase, which no feature says."""
     _subsets: dict[bytes, "PropensityModel"] = field(default_factory=dict, init=False, repr=False)
@@ -47,56 +60,61 @@ class PropensityModel:
     def __post_init__(self) -> None:
         if len(self.labels) < 2:
             raise Unestimable("There is only one arm, so nothing to compare. Check the variant column.")
-        fewest = FEWEST_UNITS if len(self.sample.features.columns) else 2
-        self.require(self.arms, self.sample.groups, range(len(self.labels)), fewest)
+        fewest = FEWEST_UNITS if len(self.sample.features.columns) else FEWEST_UNITS_FOR_VARIANCE
+        self.require_enough_units(self.arms, self.sample.cluster_ids, range(len(self.labels)), fewest)
         if self.known is not None:
-            wrong = ~((self.received > 0) & (self.received <= 1))
-            if wrong.any():
+            is_invalid = ~((self.received_probability > 0) & (self.received_probability <= 1))
+            if is_invalid.any():
+                example = self.received_probability[is_invalid][0]
                 raise Unestimable(
-                    f"{wrong.sum():,} units have a propensity that is empty or outside (0, 1], such as "
-                    f"{self.received[wrong][0]:g}. Give each unit the probability of the arm that it received."
+                    f"{is_invalid.sum():,} units have a propensity that is empty or outside (0, 1], such as "
+                    f"{example:g}. Give each unit the probability of the arm that it received."
                 )
 
-    def require(self, arms: Ints, groups: Ints, needed: Iterable[int], fewest: int) -> None:
+    def require_enough_units(self, arms: Ints, cluster_ids: Ints, needed_arms: Iterable[int], fewest: int) -> None:
         """Raises `Unestimable` unless each arm needed has at least `fewest` units, in more than one cluster."""
-        for arm in needed:
-            members = groups[arms == arm]
-            if len(members) < fewest:
+        for arm in needed_arms:
+            clusters_in_arm = cluster_ids[arms == arm]
+            if len(clusters_in_arm) < fewest:
                 raise Unestimable(
-                    f"Arm {self.labels[arm]} has {len(members)} of the {fewest} units that an estimate needs. "
+                    f"Arm {self.labels[arm]} has {len(clusters_in_arm)} of the {fewest} units that an estimate needs. "
                     "Collect more, or pool it with another arm."
                 )
-            if members.min() == members.max():
+            if clusters_in_arm.min() == clusters_in_arm.max():
                 raise Unestimable(
                     f"Arm {self.labels[arm]} lies in a single cluster, so its effect cannot be told from that "
                     "cluster's own. Add clusters to the arm, or leave it out."
                 )
 
     @cached_property
-    def _fitted(self) -> tuple[Floats, list[list[Term]]]:
-        """The fitted probabilities, and for each fold the terms that were found to predict the arm."""
+    def _classification(self) -> Classification:
+        """The model of the arm, for when the propensities are not known."""
         return classify(self.sample, self.arms)
 
     @property
-    def is_logged(self) -> bool:
+    def knows_only_received_arm(self) -> bool:
         """Whether only the probability of the arm received is known, as in a bandit's log."""
         return self.known is not None and self.known.ndim == 1
 
     @cached_property
     def probabilities(self) -> Floats:
         """Each unit's probability of every arm, units × arms."""
-        if self.is_logged:
+        if self.knows_only_received_arm:
             raise Unestimable(
                 "Only the probability of the arm received is known, which gives the average effect alone. "
                 "Use `estimand: ate`, or drop `propensity` to have it estimated."
             )
-        return self._fitted[0] if self.known is None else np.where(self.known == 0, LEAST_PROBABILITY, self.known)
+        if self.known is None:
+            return self._classification.probabilities
+        return np.where(self.known == 0, LEAST_PROBABILITY, self.known)
 
     @cached_property
-    def received(self) -> Floats:
+    def received_probability(self) -> Floats:
         """The probability of the arm that each unit is in."""
-        given = self.probabilities if self.known is None else self.known
-        return given if given.ndim == 1 else given[np.arange(len(self.arms)), self.arms]
+        if self.known is not None and self.knows_only_received_arm:
+            return self.known
+        by_arm = self.probabilities if self.known is None else self.known
+        return by_arm[np.arange(len(self.arms)), self.arms]
 
     def only(self, keep: Mask) -> "PropensityModel":
         """Returns the model of the units kept. Its probabilities are fitted afresh, on those units alone."""
@@ -109,15 +127,15 @@ class PropensityModel:
             self._subsets[key] = PropensityModel(self.sample.only(keep), self.arms[keep], self.labels, known, phases)
         return self._subsets[key]
 
-    def tilt(self, estimand: Estimand, variant: int) -> tuple[Floats, Floats]:
-        """Returns each unit's share in the estimand's population, and its weight before normalising."""
-        if estimand == "ate":
-            return np.ones(len(self.arms)), 1 / self.received
-        return tilt(self.probabilities, self.arms, estimand, variant)
+    def weighting(self, estimand: Estimand, variant: int = 1) -> Weighting:
+        """Returns the estimand's weights before normalising. Only `att` depends on `variant`."""
+        if estimand == "ate":  # This needs only the probability of the arm received, so a bandit's log will do.
+            return Weighting(np.ones(len(self.arms)), 1 / self.received_probability)
+        return estimand_weighting(self.probabilities, self.arms, estimand, variant)
 
     def weights(self, estimand: Estimand = "ate", variant: int = 1) -> Floats:
         """Returns each unit's weight, averaging 1 in each arm. For `att`, every arm is made to resemble `variant`."""
-        return normalise(self.tilt(estimand, variant)[1], self.arms)
+        return normalise(self.weighting(estimand, variant).weights, self.arms)
 
     def ipw(self, outcome: Floats, estimand: Estimand = "ate", *, denominator: Floats | None = None) -> Scores:
         """Estimates by inverse propensity weighting. The errors take the weights as given, so are usually on the wide
@@ -144,43 +162,57 @@ class PropensityModel:
         return replace(scores, denominator=propensity._scores_of(kept, estimand, denominator, denominator_predictions))
 
     def placebo(self, outcome: Floats, without: Sequence[str], estimand: Estimand = "ate") -> tuple[Contrast, ...]:
-        """Estimates each variant's "effect" on an outcome that it cannot have moved, leaving some features out."""
-        rarest = np.bincount(self.arms).min() / len(self.arms)
-        drawn = self.sample.draw(max(PLACEBO_UNITS, 2_000 / rarest))
+        """Estimates each variant's "effect" on an outcome that it cannot have moved, such as last month's spend.
+
+        `without` names the features to leave out of the models: the placebo outcome must not be used to predict itself.
+        """
+        smallest_arm_share = np.bincount(self.arms).min() / len(self.arms)
+        in_subset = self.sample.random_mask(max(PLACEBO_UNITS, PLACEBO_UNITS_IN_SMALLEST_ARM / smallest_arm_share))
         propensity = replace(self, sample=self.sample.without(without))
-        scores = propensity.aipw(np.where(drawn, outcome, np.nan), estimand)
+        # `aipw` leaves a unit whose outcome is NaN out of the estimate and of both models.
+        scores = propensity.aipw(np.where(in_subset, outcome, np.nan), estimand)
         return tuple(scores.contrast(variant) for variant in range(1, len(self.labels)))
 
     def _scores_of(self, kept: Mask, estimand: Estimand, outcome: Floats, predictions: Floats | None) -> Scores:
-        """Pairs an outcome with its predictions, which are fitted if not given. `kept` marks this model's units."""
+        """Pairs an outcome with its predictions, which are fitted if not given.
+
+        `outcome` and `predictions` cover all the units first given, among which `kept` marks this model's units.
+        """
         rows = slice(None) if kept.all() else kept  # A slice makes no copy.
         values = np.asarray(outcome[rows], dtype=float)
         if predictions is not None:
             return Scores(self, kept, estimand, values, predictions[rows])
-        if self.sample.is_linear:
-            self.require(self.arms, self.sample.groups, range(len(self.labels)), 2 * self.sample.width)
-        model = self._fit_outcome(values, self.tilt(estimand, 1)[1])
+        model = self._fit_outcome(values, estimand)
+        return Scores(self, kept, estimand, values, self._corrected_predictions(model, values), model)
+
+    def _corrected_predictions(self, model: Regression, values: Floats) -> Floats:
+        """Returns the model's held-out predictions, corrected for a ramp's phases and for arms that never vary."""
         predictions = model.held_out.copy()
         if self.phases is not None:
-            predictions += _phase_effects(
-                values - predictions[np.arange(len(values)), self.arms], self.arms, self.phases
-            )
+            residuals = values - predictions[np.arange(len(values)), self.arms]
+            predictions += _phase_effects(residuals, self.arms, self.phases)
         for arm in range(len(self.labels)):
             # An arm's outcome may be constant, as when nobody in control can take the treatment. Predict it exactly.
             arm_values = values[self.arms == arm]
             if np.ptp(arm_values) == 0:
                 predictions[:, arm] = arm_values[0]
-        return Scores(self, kept, estimand, values, predictions, model)
+        return predictions
 
-    def _fit_outcome(self, values: Floats, weights: Floats) -> Regression:
+    def _fit_outcome(self, values: Floats, estimand: Estimand) -> Regression:
         """Fits the outcome model. If one unit dominates the estimate's error, it averages over two more splits."""
-        fit = partial(regress, values=values, arms=self.arms, hints=self._fitted[1] if self.known is None else ())
+        if self.sample.uses_linear_learner:
+            fewest = UNITS_PER_COEFFICIENT * self.sample.coefficient_count
+            self.require_enough_units(self.arms, self.sample.cluster_ids, range(len(self.labels)), fewest)
+        # One outcome model serves all variants, and the weights only decide whether to fit it again. So the first
+        # variant's weights stand in for all, which differ only under `att`.
+        weights = self.weighting(estimand, variant=1).weights
+        hints = self._classification.hints if self.known is None else []
+        fit = partial(regress, values=values, arms=self.arms, hints=hints)
         model = fit(self.sample)
-        has_one_split = len(model.splits) == 1 and model.splits.any()
-        if len(values) >= SMALL_SAMPLE or not has_one_split:
-            return model
-        contributions = (weights * (values - model.held_out[np.arange(len(values)), self.arms])) ** 2
-        if contributions.max() <= DOMINANT_SHARE * contributions.sum():
+        if len(values) >= SMALL_SAMPLE or not model.is_cross_fitted or len(model.splits) > 1:
+            return model  # The luck of one split hardly matters, or there is none, or it is averaged out already.
+        variance_by_unit = (weights * (values - model.held_out[np.arange(len(values)), self.arms])) ** 2
+        if variance_by_unit.max() <= DOMINANT_SHARE * variance_by_unit.sum():
             return model
         refits = [fit(replace(self.sample, seed=self.sample.seed + offset)) for offset in (1, 2)]
         return Regression.pooled([model, *refits])

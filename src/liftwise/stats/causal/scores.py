@@ -22,39 +22,46 @@ class Mean:
     value: float
     influence: Floats
     """Each cluster's contribution to the error. Their sum of squares is the mean's variance."""
-    size: float
-    """The effective number of clusters."""
+    effective_clusters: float
+    """Kish's effective number of clusters, which sets the degrees of freedom."""
 
     @classmethod
     def of(
-        cls, values: Floats, weights: Floats, groups: Ints, predicted: Floats | None = None, share: Floats | None = None
+        cls,
+        values: Floats,
+        weights: Floats,
+        cluster_ids: Ints,
+        predicted: Floats | None = None,
+        population_share: Floats | None = None,
     ) -> Self:
-        """Takes the weighted mean of the values, with `groups` as the clusters. The weights need not add up to 1.
+        """Takes the weighted mean of the values, with clustered errors. The weights need not add up to 1.
 
-        With `predicted` it is the doubly robust mean: the mean prediction, weighted by `share` if that is given, plus
-        the weighted mean of the residuals.
+        With `predicted` it is the doubly robust mean: the mean prediction, weighted by `population_share` if that is
+        given, plus the weighted mean of the residuals.
         """
         if predicted is None:
             predicted = np.zeros(len(values))
-        if share is None:
-            share = np.ones(len(values))
-        of_predictions = cls._weighted(predicted, share, groups)
-        of_residuals = cls._weighted(values - predicted, weights, groups)
+        if population_share is None:
+            population_share = np.ones(len(values))
+        of_predictions = cls._weighted(predicted, population_share, cluster_ids)
+        of_residuals = cls._weighted(values - predicted, weights, cluster_ids)
         influence = of_predictions.influence + of_residuals.influence
-        return cls(of_predictions.value + of_residuals.value, influence, of_residuals.size)
+        return cls(of_predictions.value + of_residuals.value, influence, of_residuals.effective_clusters)
 
     @classmethod
-    def _weighted(cls, values: Floats, weights: Floats, groups: Ints) -> Self:
+    def _weighted(cls, values: Floats, weights: Floats, cluster_ids: Ints) -> Self:
         """Takes a plain weighted mean, with each cluster's influence corrected for its leverage (CR2)."""
         weights = weights / weights.sum()
         # Measuring from one of the values means that a constant has no error, not even from rounding.
         origin = values[weights.argmax()]
         deviations = values - origin
-        shift = weights @ deviations
+        mean_deviation = weights @ deviations
         # A cluster pulls the mean towards itself by its share of the weight, which hides that much error.
-        leverage = np.bincount(groups, weights)
-        influence = np.bincount(groups, weights * (deviations - shift)) / np.sqrt(np.maximum(1 - leverage, 1e-12))
-        return cls(float(origin + shift), influence, effective_size(leverage.astype(float)))
+        leverage = np.bincount(cluster_ids, weights)
+        influence = np.bincount(cluster_ids, weights * (deviations - mean_deviation)) / np.sqrt(
+            np.maximum(1 - leverage, 1e-12)
+        )
+        return cls(float(origin + mean_deviation), influence, effective_size(leverage.astype(float)))
 
     def over(self, denominator: "Mean") -> "Mean":
         """Divides this mean by another of the same units, with errors by the delta method."""
@@ -64,19 +71,22 @@ class Mean:
         influence = self.influence - ratio * denominator.influence
         if np.abs(influence).sum() <= 1e-9 * np.abs(self.influence).sum():
             influence = np.zeros_like(influence)  # The ratio is constant, and what is left is rounding error.
-        return Mean(ratio, influence / denominator.value, self.size)
+        return Mean(ratio, influence / denominator.value, self.effective_clusters)
 
     @property
     def alone(self) -> Contrast:
         """This mean as a contrast with zero, so that it can be given an interval."""
-        return Contrast(self.value, float(self.influence @ self.influence), max(self.size - 1, 1.0))
+        return Contrast(self.value, float(self.influence @ self.influence), max(self.effective_clusters - 1, 1.0))
 
     def against(self, base: "Mean") -> Contrast:
         """Returns this mean minus `base`, with Welch's degrees of freedom."""
-        influence, sizes = np.array([base.influence, self.influence]), np.array([base.size, self.size])
+        influence, cluster_counts = (
+            np.array([base.influence, self.influence]),
+            np.array([base.effective_clusters, self.effective_clusters]),
+        )
         covariance = influence @ influence.T
-        shares = np.diag(covariance) / np.trace(covariance) if covariance.any() else np.full(2, 0.5)
-        welch_df = 1 / np.sum(shares**2 / np.maximum(sizes - 1, 1))
+        variance_shares = np.diag(covariance) / np.trace(covariance) if covariance.any() else np.full(2, 0.5)
+        welch_df = 1 / np.sum(variance_shares**2 / np.maximum(cluster_counts - 1, 1))
         return Contrast.between(np.array([base.value, self.value]), covariance, min(welch_df, len(self.influence) - 1))
 
 
@@ -112,14 +122,15 @@ class Scores:
     def means(self, variant: int, rows: Mask | None = None) -> list[Mean]:
         """Returns the control's mean and the variant's. Weights are normalised within each arm of the rows picked."""
         pick = slice(None) if rows is None else rows
-        share, weights = (values[pick] for values in self.propensity.tilt(self.estimand, variant))
-        arms, groups = self.propensity.arms[pick], self.propensity.sample.groups[pick]
+        weighting = self.propensity.weighting(self.estimand, variant)
+        share, weights = weighting.population_share[pick], weighting.weights[pick]
+        arms, cluster_ids = self.propensity.arms[pick], self.propensity.sample.cluster_ids[pick]
         if rows is not None:
             clustered = self.propensity.sample.clusters is not None
-            groups = np.unique(groups, return_inverse=True)[1] if clustered else np.arange(len(groups))
-        self.propensity.require(arms, groups, (0, variant), fewest=2)
+            cluster_ids = np.unique(cluster_ids, return_inverse=True)[1] if clustered else np.arange(len(cluster_ids))
+        self.propensity.require_enough_units(arms, cluster_ids, (0, variant), fewest=2)
         means = [
-            Mean.of(self.outcome[pick], weights * (arms == arm), groups, self.predictions[pick, arm], share)
+            Mean.of(self.outcome[pick], weights * (arms == arm), cluster_ids, self.predictions[pick, arm], share)
             for arm in (0, variant)
         ]
         if self.denominator is None:
@@ -130,35 +141,49 @@ class Scores:
     def _null_variance_and_skew(self, variant: int, rows: Mask | slice) -> tuple[float, float]:
         """Returns the effect's variance and skewness if each unit's residual could have turned up in either arm.
 
-        An arm that happens to lack the big spenders cannot show how much they would have weighed.
+        An arm that happens to lack the big spenders cannot show how much they would have weighed. So the residuals r of
+        both arms are pooled. A unit with tilting function h (see `estimand_weighting`) lands in an arm with probability
+        p, and then has the weight w = h / p. If that arm's weights add up to W, the unit is expected to add
+        p · (w r / W)² = h r² w / W² to the variance, and ± h r³ w² / W³ to the third moment.
         """
-        propensity, residuals = self.propensity, self.residuals()[rows]
-        arms, weights = propensity.arms[rows], propensity.tilt(self.estimand, variant)[1][rows]
+        propensity = self.propensity
+        arms, weights = propensity.arms[rows], propensity.weighting(self.estimand, variant).weights[rows]
         members = [arms == 0, arms == variant]
         in_pair = members[0] | members[1]
-        if self.denominator is not None:
-            numerator = np.average(self.outcome[rows][in_pair], weights=weights[in_pair])
-            denominator = np.average(self.denominator.outcome[rows][in_pair], weights=weights[in_pair]) or np.inf
-            residuals = (residuals - numerator / denominator * self.denominator.residuals()[rows]) / denominator
+        residuals = self._linearised_residuals(rows, in_pair, weights)
         for in_arm in members:
             residuals = np.where(in_arm, residuals - np.average(residuals[in_arm], weights=weights[in_arm]), residuals)
-        # Each unit in either arm stands for `represented` units of all arms.
-        if propensity.is_logged:
-            chances = np.array([[effective_size(weights[in_arm]) for in_arm in members]]) / len(arms)
-            represented = np.full(in_pair.sum(), 1 / in_pair.mean())
+        # Each unit in either arm stands for `units_represented` units of all arms.
+        if propensity.knows_only_received_arm:
+            # The probability of the other arm is unknown, so each arm's effective share of the units stands in.
+            probabilities = np.array([[effective_size(weights[in_arm]) for in_arm in members]]) / len(arms)
+            units_represented = np.full(in_pair.sum(), 1 / in_pair.mean())
         else:
-            chances = propensity.probabilities[rows][in_pair][:, [0, variant]]
-            represented = 1 / chances.sum(axis=1)
-        residuals, shares = residuals[in_pair], (weights * propensity.received[rows])[in_pair]
-        squares = represented * shares * residuals * residuals
+            probabilities = propensity.probabilities[rows][in_pair][:, [0, variant]]
+            units_represented = 1 / probabilities.sum(axis=1)
+        residuals, tilting = residuals[in_pair], (weights * propensity.received_probability[rows])[in_pair]
+        tilted_squares = units_represented * tilting * residuals * residuals
         variance, third_moment = 0.0, 0.0
-        for sign, in_arm, chance in zip((-1, 1), members, chances.T, strict=True):
+        for sign, in_arm, probability in zip((-1, 1), members, probabilities.T, strict=True):
             # No unit is taken to weigh more than the arm's heaviest does.
-            weight_if_in_arm, total = np.minimum(shares / chance, weights[in_arm].max()), weights[in_arm].sum()
-            variance += squares @ weight_if_in_arm / total**2
-            third_moment += sign * (squares * residuals) @ weight_if_in_arm**2 / total**3
+            weight_if_in_arm = np.minimum(tilting / probability, weights[in_arm].max())
+            total_weight = weights[in_arm].sum()
+            variance += tilted_squares @ weight_if_in_arm / total_weight**2
+            third_moment += sign * (tilted_squares * residuals) @ weight_if_in_arm**2 / total_weight**3
         skew = float(third_moment / variance**1.5) if variance > 1e-200 else 0.0
         return float(variance), skew
+
+    def _linearised_residuals(self, rows: Mask | slice, in_pair: Mask, weights: Floats) -> Floats:
+        """Returns the rows' residuals. Those of a ratio N / D are (r_N - ratio · r_D) / mean(D), by the delta method.
+
+        The means are pooled over the two arms that `in_pair` marks among the rows.
+        """
+        residuals = self.residuals()[rows]
+        if self.denominator is None:
+            return residuals
+        numerator = np.average(self.outcome[rows][in_pair], weights=weights[in_pair])
+        denominator = np.average(self.denominator.outcome[rows][in_pair], weights=weights[in_pair]) or np.inf
+        return np.asarray((residuals - numerator / denominator * self.denominator.residuals()[rows]) / denominator)
 
     def by_arm(self) -> Floats:
         """Returns the doubly robust scores, units × arms. A column's mean is that arm's mean over all units.
@@ -166,7 +191,7 @@ class Scores:
         A score is the prediction plus, in the arm that the unit received, its residual over its propensity.
         """
         arms = self.propensity.arms
-        weights = normalise(self.propensity.tilt("ate", 1)[1], arms) * (len(arms) / np.bincount(arms))[arms]
+        weights = normalise(self.propensity.weighting("ate").weights, arms) * (len(arms) / np.bincount(arms))[arms]
         mean_residuals = np.bincount(arms, weights * self.residuals()) / len(arms)
         scores = self.predictions + mean_residuals
         scores[np.arange(len(arms)), arms] += weights * (self.residuals() - mean_residuals[arms])
@@ -177,6 +202,6 @@ class Scores:
         return self.outcome - self.predictions[np.arange(len(self.outcome)), self.propensity.arms]
 
 
-def mean_of(values: Floats, groups: Ints) -> Contrast:
-    """Returns the mean of unit-level scores as a contrast with zero, with errors clustered by `groups`."""
-    return Mean.of(values, np.ones(len(values)), np.unique(groups, return_inverse=True)[1]).alone
+def mean_of(values: Floats, cluster_ids: Ints) -> Contrast:
+    """Returns the mean of unit-level scores as a contrast with zero, with errors clustered by `cluster_ids`."""
+    return Mean.of(values, np.ones(len(values)), np.unique(cluster_ids, return_inverse=True)[1]).alone

@@ -12,7 +12,9 @@ from liftwise.stats.learners.sample import Sample
 from liftwise.stats.linear_algebra import hinge, ridge_regression
 
 BENCHMARK_UNITS = 30_000
+"""The benchmark is computed on a random subset of about this many units."""
 BENCHMARK_LEVELS = 20
+"""How many of a category's commonest levels get an indicator in the benchmark's models."""
 RIDGE = 1e-8
 """A penalty just large enough to allow collinear columns."""
 
@@ -44,8 +46,8 @@ class Sensitivity:
         With `alpha`, it is the share that would bring the interval to 0, the standard error being held fixed.
         """
         margin = 0.0 if alpha is None else float(stdtrit(self.contrast.df, 1 - alpha / 2)) * self.contrast.se
-        room = max(abs(self.contrast.effect) - margin, 0.0)
-        return _equal_share((room / self.scale) ** 2) if self.scale else float(room > 0)
+        bias_needed = max(abs(self.contrast.effect) - margin, 0.0)
+        return _equal_share((bias_needed / self.scale) ** 2) if self.scale else float(bias_needed > 0)
 
 
 def sensitivity(scores: Scores, variant: int = 1) -> Sensitivity:
@@ -55,8 +57,9 @@ def sensitivity(scores: Scores, variant: int = 1) -> Sensitivity:
     propensity, contrast = scores.propensity, scores.contrast(variant)
     in_pair = np.isin(propensity.arms, (0, variant))
     weights = propensity.weights(scores.estimand, variant) / np.bincount(propensity.arms)[propensity.arms]
+    # The scale is √(E[residual²] · E[α²]), where α, the Riesz representer, is each unit's weight in the estimate.
     scale = np.sqrt(np.sum(scores.residuals()[in_pair] ** 2) * np.sum(weights[in_pair] ** 2))
-    rows = np.flatnonzero(in_pair & propensity.sample.draw(BENCHMARK_UNITS / in_pair.mean()))
+    rows = np.flatnonzero(in_pair & propensity.sample.random_mask(BENCHMARK_UNITS / in_pair.mean()))
     benchmark = _strongest_covariate(
         propensity.sample, rows, scores.outcome, (propensity.arms == variant).astype(float)
     )
@@ -65,7 +68,7 @@ def sensitivity(scores: Scores, variant: int = 1) -> Sensitivity:
 
 def dose_sensitivity(sample: Sample, outcome: Floats, dose: Floats, contrast: Contrast, scale: float) -> Sensitivity:
     """Returns the sensitivity of a dose's effect. `scale` is the outcome's residual spread over the dose's."""
-    rows = np.flatnonzero(sample.draw(BENCHMARK_UNITS))
+    rows = np.flatnonzero(sample.random_mask(BENCHMARK_UNITS))
     return Sensitivity(contrast, scale, _strongest_covariate(sample, rows, outcome, dose))
 
 
@@ -80,39 +83,48 @@ def _strongest_covariate(sample: Sample, rows: Ints, outcome: Floats, treatment:
         return None
     inputs = sample.encoding.expand(sample.table[rows], BENCHMARK_LEVELS).astype(float)
     columns = sample.encoding.expanded_columns(BENCHMARK_LEVELS)
-    owners = np.array([column.feature for column in columns])
-    if not sample.is_linear:
+    feature_of_column = np.array([column.feature for column in columns])
+    if not sample.uses_linear_learner:
         is_number = np.array([column.is_number for column in columns])
         numbers = inputs[:, is_number]
         hinges = [hinge(numbers, knots) for knots in np.quantile(numbers, [0.25, 0.5, 0.75], axis=0)]
-        inputs, owners = np.hstack([inputs, *hinges]), np.append(owners, np.tile(owners[is_number], len(hinges)))
-    features = len(sample.encoding.columns)
-    of_treatment = _partial_shares(inputs, owners, treatment[rows])
+        inputs, feature_of_column = (
+            np.hstack([inputs, *hinges]),
+            np.append(feature_of_column, np.tile(feature_of_column[is_number], len(hinges))),
+        )
+    feature_count = len(sample.encoding.columns)
+    treatment_shares = _partial_shares(inputs, feature_of_column, treatment[rows])
     with_treatment = np.column_stack([inputs, treatment[rows]])
-    of_outcome = _partial_shares(with_treatment, np.append(owners, features), outcome[rows])[:features]
-    squared_biases = of_outcome * of_treatment / (1 - of_treatment)
+    outcome_shares = _partial_shares(with_treatment, np.append(feature_of_column, feature_count), outcome[rows])[
+        :feature_count
+    ]
+    squared_biases = outcome_shares * treatment_shares / (1 - treatment_shares)
     best = int(squared_biases.argmax())
     return Benchmark(
         covariate=str(sample.encoding.columns[best].name),
-        outcome_share=float(of_outcome[best]),
-        treatment_share=float(of_treatment[best]),
+        outcome_share=float(outcome_shares[best]),
+        treatment_share=float(treatment_shares[best]),
         strength=_equal_share(float(squared_biases[best])),
     )
 
 
-def _partial_shares(inputs: Floats, owners: Ints, values: Floats) -> Floats:
-    """Returns each feature's partial R², less what chance would give. `owners` names each input column's feature."""
+def _partial_shares(inputs: Floats, feature_of_column: Ints, values: Floats) -> Floats:
+    """Returns each feature's partial R², less what chance would give.
+
+    Dropping a feature's columns raises the residual sum of squares by b' V⁻¹ b, where b holds their slopes and V is
+    their block of (X'X)⁻¹. Chance alone accounts for one residual variance for each of their degrees of freedom.
+    """
     inputs, values = inputs - inputs.mean(axis=0), values - values.mean()
     inputs /= np.linalg.norm(inputs, axis=0) + 1e-12
     slopes, inverse = ridge_regression(inputs, values, RIDGE)
     column_df = 1 - RIDGE * np.diag(inverse)
     residual_squares = float(np.sum((values - inputs @ slopes) ** 2))
-    noise = residual_squares / max(len(values) - column_df.sum() - 1, 1)
-    shares = np.zeros(owners.max() + 1)
+    residual_variance = residual_squares / max(len(values) - column_df.sum() - 1, 1)
+    shares = np.zeros(feature_of_column.max() + 1)
     for feature in range(len(shares)):
-        own = owners == feature
-        explained = slopes[own] @ np.linalg.solve(inverse[np.ix_(own, own)], slopes[own])
-        explained -= column_df[own].sum() * noise
+        in_feature = feature_of_column == feature
+        explained = slopes[in_feature] @ np.linalg.solve(inverse[np.ix_(in_feature, in_feature)], slopes[in_feature])
+        explained -= column_df[in_feature].sum() * residual_variance
         if explained > 0:
             shares[feature] = min(explained / (explained + residual_squares), 1 - 1e-9)
     return shares

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.learners import auto
 from liftwise.stats.learners.calibration import blend, calibrate
-from liftwise.stats.learners.encoding import FeatureEncoding, snap
+from liftwise.stats.learners.encoding import FeatureEncoding, round_to_bits
 from liftwise.stats.learners.sample import Sample, fingerprint
 from liftwise.stats.learners.target import Target
 from liftwise.stats.learners.terms import Term
@@ -23,6 +23,9 @@ Predictor = Callable[[Matrix], Floats]
 """A fitted model: it takes encoded rows and predicts each row's value in each arm."""
 
 LEAST_PROBABILITY = 1e-12
+"""The only floor on a propensity. It keeps a weight finite, and is far too low to trim one."""
+TARGET_BITS = 12
+"""Standardised values and weights are rounded to this many binary places; see `round_to_bits`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +44,25 @@ class Regression:
         """The held-out predictions averaged over the splits, units × arms."""
         return np.asarray(self.by_split.mean(axis=0) if len(self.by_split) > 1 else self.by_split[0])
 
+    @property
+    def is_cross_fitted(self) -> bool:
+        """Whether rows were held out. Least squares is fitted on all rows at once, and puts every unit in fold 0."""
+        return bool(self.splits.any())
+
     @classmethod
     def pooled(cls, fits: Sequence["Regression"]) -> "Regression":
         """Combines regressions of the same values that were fitted on different splits."""
         by_split, splits = np.concatenate([fit.by_split for fit in fits]), np.concatenate([fit.splits for fit in fits])
         return cls(by_split, splits, lambda features: np.mean([fit.predict(features) for fit in fits], axis=0))
+
+
+class Classification(NamedTuple):
+    """A fitted model of which arm each unit is in."""
+
+    probabilities: Floats
+    """Each unit's probability of each arm, units × arms."""
+    hints: list[list[Term]]
+    """For each fold, the terms that predict the arm, for the outcome model to try. Only the default learner has any."""
 
 
 def regress(
@@ -55,22 +72,22 @@ def regress(
     *,
     weights: Floats | None = None,
     hints: Sequence[list[Term]] = (),
-    of_scores: bool = False,
+    values_are_effect_scores: bool = False,
     strata: Ints | None = None,
 ) -> Regression:
     """Predicts each unit's value in every arm from its features. Without `arms` there is one column.
 
-    Pass `of_scores` when the values are noisy unit-level effects: the linear learner then holds rows out too, and the
-    default learner stays coarse. Only the default learner uses `weights`, which express precision, and `hints`, the
-    terms that the propensity model chose. Folds are balanced on `strata`, by default the arms.
+    With `values_are_effect_scores` the values are noisy unit-level effects: the linear learner then holds rows out
+    too, and the default learner stays coarse. Only the default learner uses `weights`, which express precision, and
+    `hints`, the terms that the propensity model chose. Folds are balanced on `strata`, by default the arms.
     """
     if strata is None:
         strata = arms
     if arms is None:
         arms = np.zeros(len(sample), np.int64)
     regressor = sample.estimator("predict")
-    by_least_squares = sample.is_linear or not sample.encoding.columns or np.ptp(values) == 0
-    if by_least_squares and not of_scores:
+    by_least_squares = sample.uses_linear_learner or not sample.encoding.columns or np.ptp(values) == 0
+    if by_least_squares and not values_are_effect_scores:
         splits = np.zeros((1, len(sample)), np.int64)
         models = [[_fit_each_arm(sample, None, values, arms, np.ones(len(sample), bool))]]
         by_split = _predict_held_out(models, sample.table, splits)
@@ -82,8 +99,12 @@ def regress(
     else:
         splits = sample.splits(strata)
         weights = np.ones(len(sample)) if weights is None else weights / weights.mean()
-        models, by_split = _fit_auto(sample, values, weights, arms, splits, list(hints), is_outcome=not of_scores)
-    return Regression(by_split, splits, partial(_average_prediction, sample.encoding, sample.is_linear, models))
+        models, by_split = _fit_auto(
+            sample, values, weights, arms, splits, list(hints), is_outcome=not values_are_effect_scores
+        )
+    return Regression(
+        by_split, splits, partial(_average_prediction, sample.encoding, sample.uses_linear_learner, models)
+    )
 
 
 def residuals_of(sample: Sample, values: Floats) -> Floats:
@@ -94,14 +115,14 @@ def residuals_of(sample: Sample, values: Floats) -> Floats:
     return sample.known_residuals[key]
 
 
-def classify(sample: Sample, arms: Ints) -> tuple[Floats, list[list[Term]]]:
+def classify(sample: Sample, arms: Ints) -> Classification:
     """Returns each unit's probability of each arm, and for each fold the terms that were found to predict the arm."""
     units = len(arms)
     hints: list[list[Term]] = []
     if not sample.encoding.columns:
         probabilities = np.tile(np.bincount(arms) / units, (units, 1))
-    elif sample.is_linear:
-        probabilities = logit_probabilities(sample.encoding.expand(sample.table, None), arms)
+    elif sample.uses_linear_learner:
+        probabilities = logit_probabilities(sample.encoding.expand(sample.table, most_levels=None), arms)
     elif (classifier := sample.estimator("predict_proba")) is not None:
         inputs = sample.encoding.expand(sample.table)
         probabilities = np.zeros((units, int(arms.max()) + 1))
@@ -112,24 +133,30 @@ def classify(sample: Sample, arms: Ints) -> tuple[Floats, list[list[Term]]]:
                 probabilities[np.ix_(held_out, model.classes_)] += model.predict_proba(inputs[held_out])
     else:
         probabilities, hints = _classify_auto(sample, arms)
-    return np.maximum(probabilities / probabilities.sum(axis=1, keepdims=True), LEAST_PROBABILITY), hints
+    probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
+    return Classification(np.maximum(probabilities, LEAST_PROBABILITY), hints)
 
 
-def _classify_auto(sample: Sample, arms: Ints) -> tuple[Floats, list[list[Term]]]:
+def _classify_auto(sample: Sample, arms: Ints) -> Classification:
     """Classifies with the default learner: one calibrated model for each arm against the rest."""
     units, arm_count, splits = len(arms), int(arms.max()) + 1, sample.splits(arms)
-    columns, chosen = [], []
+    arm_probabilities, hints_by_arm = [], []
     modelled_arms = range(arm_count) if arm_count > 2 else [1]  # Of two arms, one determines the other.
     for arm in modelled_arms:
         target = Target((arms == arm).astype(float), np.ones(units), binary=True)
-        models = auto.fit_folds(sample.encoding, sample.table, target, np.zeros_like(arms), splits, [])
+        models = auto.fit_folds(sample.encoding, sample.table, target, np.zeros_like(arms), splits, hints=[])
         logits = _predict_held_out(
             [[model.stages for model in fold_models] for fold_models in models], sample.table, splits
         )
-        columns.append(calibrate(logits.mean(axis=0)[:, 0], target.values))
-        chosen.append([model.formula.hints for fold_models in models for model in fold_models])
-    hints = [[term for terms in fold for term in terms] for fold in zip(*chosen, strict=True)]
-    return np.column_stack(columns if arm_count > 2 else [1 - columns[0], columns[0]]), hints
+        logits_by_stage = logits.mean(axis=0)[
+            :, 0
+        ]  # Averaged over splits. The arm is no input, so there is one column.
+        arm_probabilities.append(calibrate(logits_by_stage, target.values))
+        hints_by_arm.append([model.formula.hints for fold_models in models for model in fold_models])
+    hints = [[term for terms in fold for term in terms] for fold in zip(*hints_by_arm, strict=True)]
+    if arm_count == 2:
+        arm_probabilities.insert(0, 1 - arm_probabilities[0])
+    return Classification(np.column_stack(arm_probabilities), hints)
 
 
 def _fit_auto(
@@ -143,32 +170,41 @@ def _fit_auto(
     low, high = values.min(), values.max()
     binary = bool(np.all((values == low) | (values == high)))
     centre, scale = (low, high - low) if binary else (values.mean(), values.std())
-    target = Target(snap((values - centre) / scale, 12), snap(weights, 12) + 2.0**-12, binary, is_outcome)
-    bottom, top = target.values.min(), target.values.max()
-    fitted = auto.fit_folds(sample.encoding, sample.table, target, arms, splits, hints)
+    positive_weights = (
+        round_to_bits(weights, TARGET_BITS) + 2.0**-TARGET_BITS
+    )  # One grid step more, so that none rounds to 0.
+    target = Target(round_to_bits((values - centre) / scale, TARGET_BITS), positive_weights, binary, is_outcome)
+    lowest_target, highest_target = target.values.min(), target.values.max()
+    fold_models_by_split = auto.fit_folds(sample.encoding, sample.table, target, arms, splits, hints)
 
     def stages(model: auto.FoldModel, table: Matrix) -> Floats:
         """Predicts by each stage, going no further outside the values seen than their own range."""
-        return np.clip(target.mean(model.stages(table)), 2 * bottom - top, 2 * top - bottom)
+        return np.clip(
+            target.mean(model.stages(table)), 2 * lowest_target - highest_target, 2 * highest_target - lowest_target
+        )
 
-    staged = _predict_held_out(
-        [[partial(stages, model) for model in fold_models] for fold_models in fitted], sample.table, splits
+    by_stage = _predict_held_out(
+        [[partial(stages, model) for model in fold_models] for fold_models in fold_models_by_split],
+        sample.table,
+        splits,
     )
-    observed = staged[:, np.arange(len(arms)), arms].mean(axis=0)
-    intercepts, shares = blend(observed, target.values, target.weights, arms)
+    in_received_arm = by_stage[:, np.arange(len(arms)), arms].mean(axis=0)
+    intercepts, shares = blend(in_received_arm, target.values, target.weights, arms)
 
-    def finish(staged: Floats) -> Floats:
-        return np.asarray(centre + scale * (intercepts + staged @ shares))
+    def blend_and_rescale(by_stage: Floats) -> Floats:
+        return np.asarray(centre + scale * (intercepts + by_stage @ shares))
 
     def predict(model: auto.FoldModel, table: Matrix) -> Floats:
-        return finish(stages(model, table))
+        return blend_and_rescale(stages(model, table))
 
-    return [[partial(predict, model) for model in fold_models] for fold_models in fitted], finish(staged)
+    return [
+        [partial(predict, model) for model in fold_models] for fold_models in fold_models_by_split
+    ], blend_and_rescale(by_stage)
 
 
 def _fit_each_arm(sample: Sample, regressor: Any, values: Floats, arms: Ints, train: Mask) -> Predictor:
     """Fits the user's regressor, or least squares if it is None, to each arm's training rows separately."""
-    expand = partial(sample.encoding.expand, most_levels=None) if sample.is_linear else sample.encoding.expand
+    expand = partial(sample.encoding.expand, most_levels=None) if sample.uses_linear_learner else sample.encoding.expand
     centre = values.mean()
 
     def fit(rows: Mask) -> Callable[[Matrix], Any]:
@@ -219,10 +255,8 @@ def _average_prediction(
     encoding: FeatureEncoding, exact: bool, models: list[list[Predictor]], features: pd.DataFrame
 ) -> Floats:
     """Predicts for new units with every fold's model, and averages the predictions."""
-    table, all_models = (
-        encoding.table(features, exact=exact),
-        [model for fold_models in models for model in fold_models],
-    )
+    table = encoding.table(features, exact=exact)
+    all_models = [model for fold_models in models for model in fold_models]
 
     def average(part: slice) -> Floats:
         return np.asarray(np.mean(parallel_map(lambda model: model(table[part]), all_models), axis=0))

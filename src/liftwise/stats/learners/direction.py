@@ -9,6 +9,12 @@ from liftwise.stats.linear_algebra import Matrix, hinge, ridge_regression
 
 LEAST_CHI_SQUARE = 25.0
 """How much better than a straight line the bent curve must fit."""
+LEAST_T = 2
+"""A feature enters the sum if its straight slope is more than this many standard errors from 0."""
+FEWEST_FEATURES = 3
+"""A sum of fewer features is left to the formula's products and surfaces."""
+KNOT_RANKS = [0.05, 0.2, 0.4, 0.6, 0.8, 0.95]
+GAUSS_NEWTON_STEPS = 3
 
 
 class _LinearFit(NamedTuple):
@@ -17,30 +23,33 @@ class _LinearFit(NamedTuple):
     residual_variance: float
 
 
-def find_direction(features: Matrix, arms: Matrix, values: Floats) -> Matrix:
+def find_direction(features: Matrix, arm_indicators: Matrix, values: Floats) -> Matrix:
     """Returns each feature's weight in the sum (one step of projection pursuit), or zeros if no such sum bends."""
     direction = np.zeros(features.shape[1], np.float32)
-    fixed = np.column_stack([np.ones(len(values)), arms])
-    linear = _fit(np.column_stack([fixed, features]), values)
-    slopes, errors = linear.slopes[fixed.shape[1] :], linear.standard_errors[fixed.shape[1] :]
-    members = np.flatnonzero(np.abs(slopes) > 2 * errors)
-    if len(members) < 3:
+    constant_and_arms = np.column_stack([np.ones(len(values)), arm_indicators])
+    linear = _fit(np.column_stack([constant_and_arms, features]), values)
+    slopes, standard_errors = (
+        linear.slopes[constant_and_arms.shape[1] :],
+        linear.standard_errors[constant_and_arms.shape[1] :],
+    )
+    summed_features = np.flatnonzero(np.abs(slopes) > LEAST_T * standard_errors)
+    if len(summed_features) < FEWEST_FEATURES:
         return direction
-    inputs, weights = features[:, members].astype(float), slopes[members]
-    straight_variance = _fit(np.column_stack([fixed, inputs]), values).residual_variance
-    for _ in range(3):
+    inputs, weights = features[:, summed_features].astype(float), slopes[summed_features]
+    straight_variance = _fit(np.column_stack([constant_and_arms, inputs]), values).residual_variance
+    for _ in range(GAUSS_NEWTON_STEPS):
         weights = weights / (inputs @ weights).std()
-        total = inputs @ weights
-        knots = np.append(total.min(), np.quantile(total, [0.05, 0.2, 0.4, 0.6, 0.8, 0.95]))
-        curve = np.column_stack([hinge(total[:, None], knots), fixed])
+        weighted_sum = inputs @ weights
+        knots = np.append(weighted_sum.min(), np.quantile(weighted_sum, KNOT_RANKS))
+        curve = np.column_stack([hinge(weighted_sum[:, None], knots), constant_and_arms])
         # Gauss–Newton: turning the sum towards a feature changes the fit by the curve's slope times that feature.
-        steepness = (total[:, None] >= knots) @ _fit(curve, values).slopes[: len(knots)]
+        steepness = (weighted_sum[:, None] >= knots) @ _fit(curve, values).slopes[: len(knots)]
         turned = _fit(np.column_stack([steepness[:, None] * inputs, curve]), values)
         improvement = len(values) * (straight_variance - turned.residual_variance)
-        if improvement <= (LEAST_CHI_SQUARE + len(members)) * turned.residual_variance:
+        if improvement <= (LEAST_CHI_SQUARE + len(summed_features)) * turned.residual_variance:
             return direction
-        weights = weights + turned.slopes[: len(members)]
-    direction[members] = weights / (inputs @ weights).std()
+        weights = weights + turned.slopes[: len(summed_features)]
+    direction[summed_features] = weights / (inputs @ weights).std()
     return direction
 
 

@@ -15,10 +15,13 @@ from liftwise.stats.linear_algebra import Matrix
 
 MOST_LEVELS = 100
 """How many of a category's commonest levels get an indicator, unless a model asks for all. Trees see every level."""
+MEDIAN_ROWS = 100_000
+"""A number's centre is the median of at most about this many of its values."""
+SINGLE_PRECISION_BITS = 24
 
 
-def snap(values: Floats, bits: int) -> Floats:
-    """Round to a binary grid, so that noise in the last digits cannot change what a model selects."""
+def round_to_bits(values: Floats, bits: int) -> Floats:
+    """Rounds to a binary grid, so that noise in the last digits cannot change what a model selects."""
     return np.asarray(np.round(values * 2.0**bits) / 2.0**bits)
 
 
@@ -45,14 +48,15 @@ class ColumnCoding:
                 return None
             return cls(name, tuple(counts.index), has_missing=has_missing, common_levels=int((counts >= HANDFUL).sum()))
         numbers = values.to_numpy(dtype=float, na_value=np.nan)
-        known = numbers[np.isfinite(numbers)]
-        if not len(known):
+        finite = numbers[np.isfinite(numbers)]
+        if not len(finite):
             return None
-        centre, scale = float(np.median(known[:: 1 + len(known) // 100_000])), float(known.std())
-        has_missing = len(known) < len(numbers)
+        centre, scale = float(np.median(finite[:: 1 + len(finite) // MEDIAN_ROWS])), float(finite.std())
+        has_missing = len(finite) < len(numbers)
         if scale > 1e-13 * abs(centre):
-            return cls(name, None, centre, scale, has_missing)
-        return cls(name, None, centre, np.inf, True) if has_missing else None
+            return cls(name, centre=centre, scale=scale, has_missing=has_missing)
+        # The number is constant, so only its being missing can vary. An infinite scale makes every value 0.
+        return cls(name, centre=centre, scale=np.inf, has_missing=True) if has_missing else None
 
     def level_name(self, code: int) -> str:
         """Names a level for the reader. A rare one might name a person, so it gets its number, as in "(level 7)"."""
@@ -63,10 +67,13 @@ class ColumnCoding:
         if self.levels is None:
             numbers = values.to_numpy(dtype=float, na_value=np.nan)
             return lambda part: (np.where(np.isfinite(numbers[part]), numbers[part], np.nan) - self.centre) / self.scale
-        codes, seen = pd.factorize(values)
-        position = {level: code for code, level in enumerate(self.levels)}
-        known = np.array([*(position.get(level, np.nan) for level in seen), np.nan], dtype=float)
-        return lambda part: known[codes[part]]
+        seen_positions, seen_levels = pd.factorize(values)
+        code_of_level = {level: code for code, level in enumerate(self.levels)}
+        # pandas gives a missing value the position -1, which picks the NaN at the end.
+        code_of_seen_level = np.array(
+            [*(code_of_level.get(level, np.nan) for level in seen_levels), np.nan], dtype=float
+        )
+        return lambda part: code_of_seen_level[seen_positions[part]]
 
 
 class ExpandedColumn(NamedTuple):
@@ -109,7 +116,7 @@ class FeatureEncoding:
 
         def fill(part: slice) -> None:
             for index, read in enumerate(readers):
-                table[part, index] = read(part) if exact else snap(read(part), 24)
+                table[part, index] = read(part) if exact else round_to_bits(read(part), SINGLE_PRECISION_BITS)
 
         parallel_map(fill, chunks(len(table)))
         return table

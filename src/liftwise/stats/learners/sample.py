@@ -16,6 +16,8 @@ from liftwise.stats.linear_algebra import Mask, Matrix, whitener
 
 SMALL_SAMPLE = 10_000
 """Below this many units, the choice of folds matters enough to spend more fits on it."""
+FEWEST_DRAWN_CLUSTERS = 200
+"""A random subset keeps about this many clusters at least, since its precision depends on clusters, not units."""
 
 
 def fingerprint(values: Floats | Mask) -> bytes:
@@ -43,7 +45,8 @@ class Sample:
         return len(self.features)
 
     @property
-    def is_linear(self) -> bool:
+    def uses_linear_learner(self) -> bool:
+        """Whether the models are least squares and a logit, which are fitted on all rows without cross-fitting."""
         return isinstance(self.learner, str) and self.learner == "linear"
 
     @cached_property
@@ -53,21 +56,21 @@ class Sample:
     @cached_property
     def table(self) -> Matrix:
         """The encoded features, with one row for each unit and one column for each feature that varies."""
-        return self.encoding.table(self.features, exact=self.is_linear)
+        return self.encoding.table(self.features, exact=self.uses_linear_learner)
 
     @cached_property
-    def groups(self) -> Ints:
+    def cluster_ids(self) -> Ints:
         """Each unit's cluster, numbered from 0. Without clusters, every unit is its own."""
         if self.clusters is None:
             return np.arange(len(self))
         return np.unique(self.clusters, return_inverse=True)[1]
 
     @cached_property
-    def width(self) -> int:
+    def coefficient_count(self) -> int:
         """How many coefficients the linear learner fits, with the intercept. It is 1 for learners that hold rows
         out.
         """
-        if not self.is_linear:
+        if not self.uses_linear_learner:
             return 1
         inputs = self.encoding.expand(self.table, None)
         return 1 + int(whitener(inputs - inputs.mean(axis=0)).shape[1])
@@ -78,11 +81,11 @@ class Sample:
         """
         if isinstance(self.learner, str) and self.learner in ("auto", "linear"):
             return None
-        given = self.learner if isinstance(self.learner, tuple | list) else [self.learner]
-        if not all(hasattr(model, "fit") and hasattr(model, "predict") for model in given):
+        estimators = self.learner if isinstance(self.learner, tuple | list) else [self.learner]
+        if not all(hasattr(model, "fit") and hasattr(model, "predict") for model in estimators):
             raise Unestimable(f"{self.learner!r} is no learner. Use auto, linear or scikit-learn estimators.")
-        wanted = method == "predict_proba"
-        return next((model for model in given if hasattr(model, "predict_proba") == wanted), None)
+        wants_classifier = method == "predict_proba"
+        return next((model for model in estimators if hasattr(model, "predict_proba") == wants_classifier), None)
 
     def only(self, keep: Mask) -> "Sample":
         """Returns the sample of the units kept. The same units give the same object, and so share fitted models."""
@@ -98,42 +101,45 @@ class Sample:
         """Returns the same units without the named features."""
         return replace(self, features=self.features.drop(columns=list(columns), errors="ignore"))
 
-    def draw(self, size: float) -> Mask:
-        """Marks about `size` units at random, in whole clusters, and about 200 clusters at the least."""
-        cluster_count = int(self.groups.max()) + 1
-        share = max(size / len(self), 200 / cluster_count)
-        return np.asarray(np.random.default_rng(self.seed).random(cluster_count) < share)[self.groups]
+    def random_mask(self, size: float) -> Mask:
+        """Marks about `size` units at random, in whole clusters; more if that would leave too few clusters."""
+        cluster_count = int(self.cluster_ids.max()) + 1
+        share = max(size / len(self), FEWEST_DRAWN_CLUSTERS / cluster_count)
+        return np.asarray(np.random.default_rng(self.seed).random(cluster_count) < share)[self.cluster_ids]
 
     def splits(self, arms: Ints | None = None) -> Ints:
-        """Returns each unit's fold, splits × units. Smaller samples get more folds, and are split several times."""
+        """Returns each unit's fold, splits × units. A split is one way of dealing all the units into folds.
+
+        Smaller samples get more folds, and are split several times.
+        """
         if len(self) < 1_000:
-            return self._deal_folds(arms, folds=5, repeats=5)
+            return self._deal_folds(arms, fold_count=5, repeats=5)
         if len(self) < 4_000:
-            return self._deal_folds(arms, folds=5, repeats=2)
+            return self._deal_folds(arms, fold_count=5, repeats=2)
         if len(self) < SMALL_SAMPLE:
-            return self._deal_folds(arms, folds=5, repeats=1)
-        return self._deal_folds(arms, folds=3 if len(self) < 200_000 else 2, repeats=1)
+            return self._deal_folds(arms, fold_count=5, repeats=1)
+        return self._deal_folds(arms, fold_count=3 if len(self) < 200_000 else 2, repeats=1)
 
     def halve(self, arms: Ints) -> Mask:
         """Marks a random half of the clusters of each arm."""
-        return np.asarray(self._deal_folds(arms, 2, repeats=1)[0] == 0)
+        return np.asarray(self._deal_folds(arms, fold_count=2, repeats=1)[0] == 0)
 
-    def _deal_folds(self, arms: Ints | None, folds: int, repeats: int) -> Ints:
+    def _deal_folds(self, arms: Ints | None, fold_count: int, repeats: int) -> Ints:
         """Deals whole clusters into folds at random, so that every fold gets its share of each arm.
 
         A cluster that holds several arms counts for the rarest of them.
         """
-        cluster_count = int(self.groups.max()) + 1
+        cluster_count = int(self.cluster_ids.max()) + 1
         stratum = np.zeros(cluster_count, np.int64)
         if arms is not None:
-            rarity = np.argsort(np.argsort(-np.bincount(arms), kind="stable"))
-            np.maximum.at(stratum, self.groups, rarity[arms])
+            rarity_rank = np.argsort(np.argsort(-np.bincount(arms), kind="stable"))
+            np.maximum.at(stratum, self.cluster_ids, rarity_rank[arms])
         generator = np.random.default_rng(self.seed)
         splits = np.empty((repeats, cluster_count), np.int64)
         for split in splits:
             order = generator.permutation(cluster_count)
-            split[order[np.argsort(stratum[order], kind="stable")]] = np.arange(cluster_count) % folds
-        return splits[:, self.groups]
+            split[order[np.argsort(stratum[order], kind="stable")]] = np.arange(cluster_count) % fold_count
+        return splits[:, self.cluster_ids]
 
 
 def subsample(rows: Ints, most: int) -> Ints:

@@ -1,5 +1,7 @@
 """Ridge regression on the formula's terms, with a penalty for each group of terms that is learnt from the data."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from liftwise.stats.contrast import Floats, Ints
@@ -10,57 +12,76 @@ from liftwise.stats.linear_algebra import Matrix
 UNDERSMOOTH = 3.0
 """Shrinkage that predicts best leaves bias in an effect, so the penalties found are divided by this."""
 
+SELECTED_GROUP = 0
+SELECTED_PENALTY, STARTING_PENALTY = 0.5, 100.0
+LEAST_PENALTY, MOST_PENALTY = 1, 1e8
+"""A penalty is a slope's prior precision. The selected terms keep theirs, and other groups learn one in this range."""
 LEAST_RIDGE = 2e-6
+MACKAY_UPDATES = 3
+BINARY_NEWTON_STEPS, NUMERIC_NEWTON_STEPS = 6, 2
+"""Least squares needs one step. The second only learns the penalties again, with the noise that the first left."""
+CONVERGED_CHANGE = 0.01
+"""A binary fit stops when the mean squared change in its log-odds is below this."""
+BALANCED_INDICATOR_VARIANCE, MOST_RARITY = 0.25, 1e4
 
 NEGLIGIBLE = 0.01
 """A slope that was shrunk to fewer standard errors than this is not worth evaluating."""
 
 
+class _RidgeSolution(NamedTuple):
+    slopes: Floats
+    inverse_diagonal: Floats
+    """The diagonal of the inverse of the penalised matrix."""
+
+
 def fit_shrunk(values: Matrix, groups: Ints, target: Target) -> tuple[Floats, float]:
     """Fits a ridge regression on terms × rows, and returns the slopes and the intercept. `values` is centred in place.
 
-    `groups` gives each term's group. Group 0, the selected terms, is hardly penalised. Each other group gets the
-    penalty that maximises the marginal likelihood, by MacKay's updates.
+    `groups` gives each term's group. The selected terms' group is hardly penalised. Each other group gets the penalty
+    that maximises the marginal likelihood, by MacKay's update: its degrees of freedom over its sum of squared slopes.
     """
-    index = target.constant_index()
-    penalties = np.where(groups == 0, 0.5, 100.0)
-    offset = np.zeros(len(values))
-    for newton_step in range(6 if target.binary else 2):
-        gradient, weights, noise = target.derivatives(index)
-        total = weights.sum()
+    linear_predictor, is_selected = target.constant_prediction(), groups == SELECTED_GROUP
+    penalties = np.where(is_selected, SELECTED_PENALTY, STARTING_PENALTY)
+    removed_means = np.zeros(len(values))
+    for newton_step in range(BINARY_NEWTON_STEPS if target.binary else NUMERIC_NEWTON_STEPS):
+        gradient, weights, noise_variance = target.derivatives(linear_predictor)
+        total_weight = weights.sum()
         if target.binary or newton_step == 0:  # Only a binary target's weights change between steps.
-            means, spreads, gram = standardise(values, weights)
-            offset += means
-        working_response = weights * index + gradient
-        moments = values @ (working_response / total).astype(np.float32) / spreads
-        # A rare level is no likelier than a common one to have a large effect.
-        rarity = np.where(groups == 0, 1, np.clip(0.25 / spreads**2, 1, 1e4))
-        for _ in range(3):
-            ridge = np.maximum(penalties * rarity * noise / total, LEAST_RIDGE)
-            slopes, variances = _solve_ridge(gram, ridge, moments)
-            group_df = np.bincount(groups, 1 - ridge * variances)
+            means, spreads, correlations = standardise(values, weights)
+            removed_means += means
+        working_response = weights * linear_predictor + gradient
+        covariances = values @ (working_response / total_weight).astype(np.float32) / spreads
+        # A rare level is no likelier than a common one to have a large effect. Standardising would treat it as if it
+        # were, so its penalty is raised to match.
+        rarity = np.where(is_selected, 1, np.clip(BALANCED_INDICATOR_VARIANCE / spreads**2, 1, MOST_RARITY))
+        for _ in range(MACKAY_UPDATES):
+            ridge = np.maximum(penalties * rarity * noise_variance / total_weight, LEAST_RIDGE)
+            slopes, inverse_diagonal = _solve_ridge(correlations, ridge, covariances)
+            group_df = np.bincount(groups, 1 - ridge * inverse_diagonal)
             group_squares = np.bincount(groups, rarity * slopes**2)
-            penalties = np.where(groups == 0, 0.5, np.clip(group_df / (group_squares + 1e-12), 1, 1e8)[groups])
+            group_penalties = np.clip(group_df / (group_squares + 1e-12), LEAST_PENALTY, MOST_PENALTY)
+            penalties = np.where(is_selected, SELECTED_PENALTY, group_penalties[groups])
         if newton_step > 0 and not target.binary:
-            slopes = _solve_ridge(gram, np.maximum(ridge / UNDERSMOOTH, LEAST_RIDGE), moments)[0]
-        level = working_response.sum() / total
-        proposal = (slopes / spreads).astype(np.float32) @ values + level
-        if target.binary and np.average((proposal - index) ** 2, weights=weights) < 0.01:
+            slopes = _solve_ridge(correlations, np.maximum(ridge / UNDERSMOOTH, LEAST_RIDGE), covariances).slopes
+        mean_response = working_response.sum() / total_weight
+        proposal = (slopes / spreads).astype(np.float32) @ values + mean_response
+        if target.binary and np.average((proposal - linear_predictor) ** 2, weights=weights) < CONVERGED_CHANGE:
             break
-        index = target.damped_step(index, proposal)
-    matters = (groups == 0) | (np.abs(slopes) > NEGLIGIBLE * np.sqrt(noise / total))
+        linear_predictor = target.damped_step(linear_predictor, proposal)
+    matters = is_selected | (np.abs(slopes) > NEGLIGIBLE * np.sqrt(noise_variance / total_weight))
     slopes = np.where(matters, slopes, 0)
-    return slopes / spreads, float(level - offset @ (slopes / spreads))
+    return slopes / spreads, float(mean_response - removed_means @ (slopes / spreads))
 
 
-def _solve_ridge(gram: Floats, ridge: Floats, moments: Floats) -> tuple[Floats, Floats]:
-    """Solves the penalised normal equations. Returns the slopes, and the diagonal of the inverse matrix."""
+def _solve_ridge(gram: Floats, ridge: Floats, covariances: Floats) -> _RidgeSolution:
+    """Solves (gram + diag(ridge)) · slopes = covariances. With the Cholesky factor L, the inverse is L⁻ᵀ L⁻¹."""
     from scipy.linalg.lapack import dpotrf, dtrtri
 
-    if not len(gram):
-        return moments, ridge
+    if not len(gram):  # There are no terms, which LAPACK refuses.
+        return _RidgeSolution(np.empty(0), np.empty(0))
     cholesky, failed = dpotrf((gram + np.diag(ridge)).T, lower=True, overwrite_a=True)
     if failed:  # Products in single precision can leave collinear terms a little short of positive definite.
-        return _solve_ridge(gram, ridge + 10 * ridge.min(), moments)
-    cholesky = dtrtri(cholesky, lower=True, overwrite_c=True)[0]
-    return cholesky @ moments @ cholesky, np.einsum("ij,ij->j", cholesky, cholesky)
+        return _solve_ridge(gram, ridge + 10 * ridge.min(), covariances)
+    inverse_factor, _ = dtrtri(cholesky, lower=True, overwrite_c=True)
+    slopes = inverse_factor @ covariances @ inverse_factor
+    return _RidgeSolution(slopes, np.einsum("ij,ij->j", inverse_factor, inverse_factor))

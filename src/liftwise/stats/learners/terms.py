@@ -1,4 +1,8 @@
-"""The terms of the default learner's formula: products of lines, steps, hinges and bumps."""
+"""The terms of the default learner's formula: products of lines, steps, hinges and bumps.
+
+A new shape needs a case in `Factor.evaluate`, and something to propose it. `screen.Screen` proposes lines, steps and
+hinges, and `formula._bumps` places the bumps.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,18 +11,25 @@ import numpy as np
 
 from liftwise.stats.linear_algebra import Matrix, hinge
 
+MOST_BUMP_EXPONENT = 12
+"""A bump levels off at exp(-12), which is 0 in effect. Far smaller values underflow in products, which is slow."""
+
 
 class FactorShape(IntEnum):
-    """A straight line; a step that is 1 above or below a knot; a hinge that rises after it or falls to it; or a
-    bump.
-    """
+    """How a factor turns a column's value x into its own."""
 
     LINE = 0
+    """x itself."""
     ABOVE = 1
+    """A step: 1 where x > knot, and otherwise 0."""
     BELOW = 2
+    """A step: 1 where x ≤ knot, and otherwise 0."""
     RISE = 3
+    """A hinge: max(x - knot, 0)."""
     FALL = 4
+    """A hinge: max(knot - x, 0)."""
     BUMP = 5
+    """A bell curve (a Gaussian radial basis function): exp(-((x - knot) / width)²). Several add up to a curve."""
 
 
 class Factor(NamedTuple):
@@ -29,7 +40,7 @@ class Factor(NamedTuple):
     knot: float = 0.0
     width: float = 1.0
 
-    def of(self, inputs: Matrix) -> Matrix:
+    def evaluate(self, inputs: Matrix) -> Matrix:
         """Evaluates the factor on every row."""
         values = inputs[:, self.column]
         match self.shape:
@@ -44,7 +55,7 @@ class Factor(NamedTuple):
             case FactorShape.FALL:
                 return hinge(-values, -self.knot)
             case FactorShape.BUMP:
-                return np.asarray(np.exp(-np.minimum(((values - self.knot) / self.width) ** 2, 12)))
+                return np.asarray(np.exp(-np.minimum(((values - self.knot) / self.width) ** 2, MOST_BUMP_EXPONENT)))
 
     @property
     def is_step(self) -> bool:
@@ -55,12 +66,12 @@ Term = tuple[Factor, ...]
 """A product of factors, sorted by column. The empty term is the constant 1."""
 
 
-def times(term: Term, *factors: Factor) -> Term:
+def multiply(term: Term, *factors: Factor) -> Term:
     """Multiplies a term by more factors."""
     return tuple(sorted((*term, *factors)))
 
 
-def is_corner(term: Term) -> bool:
+def is_step_interaction(term: Term) -> bool:
     """Tells whether the term has steps in two columns or more, as a tree's leaf does."""
     return len({factor.column for factor in term if factor.is_step}) > 1
 
@@ -68,9 +79,9 @@ def is_corner(term: Term) -> bool:
 def evaluate(terms: list[Term], inputs: Matrix) -> Matrix:
     """Evaluates the terms on the inputs, giving terms × rows."""
     values = np.empty((len(terms), len(inputs)), np.float32)
-    factors = {factor: factor.of(inputs) for factor in {factor for term in terms for factor in term}}
-    for row, term in zip(values, terms, strict=True):
-        row[:] = factors[term[0]] if term else 1
+    factor_values = {factor: factor.evaluate(inputs) for factor in {factor for term in terms for factor in term}}
+    for term_values, term in zip(values, terms, strict=True):
+        term_values[:] = factor_values[term[0]] if term else 1
         for factor in term[1:]:
-            row *= factors[factor]
+            term_values *= factor_values[factor]
     return values
