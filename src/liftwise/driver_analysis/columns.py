@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from liftwise.definitions.names import find_column
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import YES_NO_WORDS
 from liftwise.errors import DataError, DefinitionError
 from liftwise.frames import as_pandas, days_since_1970, holds_times
-from liftwise.warehouse.names import find_column
+
+MOST_DISTINCT_SHARE = 0.5
+"""Text with more distinct values than this share of the rows is taken for an id."""
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -18,7 +21,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     return as_pandas(data, file_method="drivers").reset_index(drop=True)
 
 
-def named(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
+def columns_named(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """Finds the columns of a frame that the user means by `names`."""
     return find_columns(names, list(frame.columns))
 
@@ -27,13 +30,13 @@ def find_columns(names: Sequence[str], columns: Collection[str]) -> list[str]:
     """Finds the column that each name means, or raises with a suggestion. One name may be given without a list."""
     if isinstance(names, str):
         names = [names]
-    found = []
+    matches = []
     for name in dict.fromkeys(map(str, names)):
         column = find_column(name, columns)
         if column is None:
             raise DefinitionError(f"There is no column '{name}'. {suggest(name, columns)}")
-        found.append(column)
-    return found
+        matches.append(column)
+    return matches
 
 
 def _as_numbers_or_categories(values: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -93,7 +96,7 @@ def as_candidates(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         values = _as_numbers_or_categories(given)
         if values.nunique(dropna=False) < 2:
             notes.append(f"'{name}' never varies, and was left out.")
-        elif isinstance(values.dtype, pd.CategoricalDtype) and 2 * values.nunique() > len(values):
+        elif isinstance(values.dtype, pd.CategoricalDtype) and values.nunique() > MOST_DISTINCT_SHARE * len(values):
             notes.append(f"'{name}' is text that seldom repeats, like an id, and was left out.")
         else:
             usable[name] = values

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, chdtrc, fdtrc
@@ -9,6 +10,21 @@ from scipy.special import betainc, chdtrc, fdtrc
 from liftwise.stats.causal.weights import effective_size
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.linear_algebra import Mask, cluster_totals, principal_basis
+
+BLOCK_TEST_LEVEL = 0.1
+
+
+class BlockVariance(NamedTuple):
+    """A variance matrix that allows for correlation within blocks of rows, with its degrees of freedom."""
+
+    variance: Floats
+    df: int
+
+
+def _quadratic_form(score: Floats, variance: Floats) -> float:
+    """Returns score' · variance⁻¹ · score, with a generalised inverse if the variance is singular."""
+    solution, *_ = np.linalg.lstsq(variance, score)
+    return float(score @ solution)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,56 +51,63 @@ class OutcomeResidual:
         if not is_line.all():
             p_values.append(self._p_value(curves))
         if projection.any():
-            is_positive = self._unbiased(projection[:, None])[0] > 0
+            is_positive = self._debiased_score(projection[:, None])[0] > 0
             p_values.append(self._p_value(projection[:, None]) / 2 if is_positive else 1.0)
         # Šidák's correction of the smallest p-value, 1 - (1 - p)^k, in a form that does not round a tiny p to 0.
         return float(betainc(1, len(p_values), min(p_values)))
 
-    def _unbiased(self, directions: Floats) -> Floats:
+    def _debiased_score(self, directions: Floats) -> Floats:
         """Returns the residual's sum of products with each direction, less as much of it as may be bias."""
-        total, bias = self.values @ directions, self.nickell_bias @ directions
-        return np.asarray(total - np.clip(total @ bias / (bias @ bias or 1), 1, self.most_bias_multiple) * bias)
+        score, bias = self.values @ directions, self.nickell_bias @ directions
+        # Of the multiples of the bias that are possible, take the one that leaves the smallest score.
+        bias_multiple = np.clip(score @ bias / (bias @ bias or 1), 1, self.most_bias_multiple)
+        return np.asarray(score - bias_multiple * bias)
 
     def _p_value(self, directions: Floats) -> float:
         """Runs a score test that the residual is uncorrelated with the directions, and returns its p-value.
 
         It takes the most cautious result among the pooled variance, the robust one and those of blocks of rows.
         """
-        rows, squares = len(self.values), self.values @ self.values
-        directions = directions @ principal_basis(directions.T @ directions / rows, smallest=1e-6)
-        if directions.size == 0 or squares < 1e-10 * rows or self.df == 0:
+        row_count, residual_squares = len(self.values), self.values @ self.values
+        directions = directions @ principal_basis(directions.T @ directions / row_count, smallest=1e-6)
+        if directions.size == 0 or residual_squares < 1e-10 * row_count or self.df == 0:
             return 1.0
-        total, width = self._unbiased(directions), directions.shape[1]
+        score, direction_count = self._debiased_score(directions), directions.shape[1]
         products = directions * self.values[:, None]
-        statistic = min(total @ total / squares, total @ np.linalg.lstsq(products.T @ products, total)[0])
-        p_values = [chdtrc(width, statistic * self.df / rows)]
+        pooled_statistic = float(score @ score / residual_squares)
+        robust_statistic = _quadratic_form(score, products.T @ products)
+        statistic = min(pooled_statistic, robust_statistic)
+        p_values = [chdtrc(direction_count, statistic * self.df / row_count)]
         # A true effect also differs between blocks, so it is taken out before their variance is measured.
-        errors = self.values - directions @ (self.values @ directions) / rows
+        errors = self.values - directions @ (self.values @ directions) / row_count
         for variance, block_df in self.block_variances(directions, errors):
-            hotelling = total @ np.linalg.lstsq(variance, total)[0]
-            denominator_df = max(block_df - width + 1, 1)
-            p_values.append(fdtrc(width, denominator_df, hotelling * denominator_df / block_df / width))
+            hotelling = _quadratic_form(score, variance)  # Hotelling's T², which is a multiple of an F.
+            denominator_df = max(block_df - direction_count + 1, 1)
+            p_values.append(
+                fdtrc(direction_count, denominator_df, hotelling * denominator_df / block_df / direction_count)
+            )
         return float(max(p_values))
 
-    def block_variances(self, directions: Floats, errors: Floats) -> Iterator[tuple[Floats, int]]:
+    def block_variances(self, directions: Floats, errors: Floats) -> Iterator[BlockVariance]:
         """Yields the clustered variance of the sum of directions times errors, with its degrees of freedom.
 
-        A grouping counts only if its variance is significantly (at 10%) above that of independent rows, because few
-        blocks give a noisy variance, which costs much power.
+        A grouping counts only if its variance is significantly above that of independent rows, because few blocks give
+        a noisy variance, which costs much power.
         """
         products = directions * errors[:, None]
-        independent, candidates = products.T @ products, []
+        independent_variance, candidates = products.T @ products, []
         for blocks in self.blocks:
-            sums, sizes = cluster_totals(products, blocks), np.bincount(blocks, (products**2).sum(axis=1))
-            candidates.append((sums.T @ sums, effective_size(sizes.astype(float) + 1e-100)))
+            sums, block_squares = cluster_totals(products, blocks), np.bincount(blocks, (products**2).sum(axis=1))
+            candidates.append((sums.T @ sums, effective_size(block_squares.astype(float) + 1e-100)))
         if self.time_steps is not None:
             # Only through the steps' means: those of the products differ by step anyway once levels are removed.
-            counts = np.bincount(self.time_steps)
-            sums = (
-                cluster_totals(directions, self.time_steps) * (np.bincount(self.time_steps, errors) / counts)[:, None]
-            )
-            candidates.append((independent + sums.T @ sums, len(counts)))
-        for variance, count in candidates:
-            df = max(round(count) - 1, 1)
-            if chdtrc(df * len(independent), count * np.trace(np.linalg.lstsq(independent, variance)[0])) < 0.1:
-                yield variance * count / df, df
+            rows_per_step = np.bincount(self.time_steps)
+            mean_errors = np.bincount(self.time_steps, errors) / rows_per_step
+            sums = cluster_totals(directions, self.time_steps) * mean_errors[:, None]
+            candidates.append((independent_variance + sums.T @ sums, len(rows_per_step)))
+        for variance, block_count in candidates:
+            df = max(round(block_count) - 1, 1)
+            # If the rows were independent, each of the directions would add about 1 to this sum of variance ratios.
+            variance_ratios = np.trace(np.linalg.lstsq(independent_variance, variance)[0])
+            if chdtrc(df * len(independent_variance), block_count * variance_ratios) < BLOCK_TEST_LEVEL:
+                yield BlockVariance(variance * block_count / df, df)

@@ -14,6 +14,13 @@ from liftwise.stats.contrast import Floats, Ints
 FEWEST_ROWS = 50
 MOST_ROWS, MOST_CELLS = 200_000, 10_000_000
 SHORTEST_SERIES = 5
+MANY_SERIES = 10
+"""From this many series on, whole series can serve as folds and as blocks."""
+LONG_SPAN, STEPS_PER_SERIES = 100, 4
+"""Blocks are stretches of time if there are this many steps in all, or more than this many for each series."""
+LEAST_REVERSION, LEAST_TOTAL_REVERSION = 0.1, 25
+"""A column is like a random walk if 1 - ρ, for its autocorrelation ρ, is below 0.1 and below 25 / a series' length."""
+NO_ROW = -1
 EXTRA_LAGS = 2
 """The outcome gets this many more lags than the features, or a series that echoes its older past would look like a
 driver.
@@ -33,12 +40,12 @@ class DriverLayout:
     blocks: list[Ints]
     """Ways to group rows whose errors may be correlated, the likeliest first. A table has none."""
     notes: list[str]
-    kept: list[int] = field(default_factory=list)
+    forced_columns: list[int] = field(default_factory=list)
     """The columns that every model holds."""
     additive: list[int] = field(default_factory=list)
     """The columns that enter no product."""
-    anchors: list[int] = field(default_factory=list)
-    """Columns whose every shape a test must allow for, if they predict the candidate."""
+    extra_lags: list[int] = field(default_factory=list)
+    """The extra lags of random walks. A test allows for every shape of one, if it predicts the candidate."""
     panel: Panel | None = None
     time_steps: Ints | None = None
     """Each row's time step, given only where the blocks do not span the series."""
@@ -63,18 +70,23 @@ def _rows_to_use(count: int, width: int, notes: list[str], which: str) -> int:
 
 def of_table(outcome: "pd.Series[float]", features: pd.DataFrame, seed: int) -> DriverLayout:
     """Lays out independent rows. They are sorted by content and then shuffled, so their given order cannot matter."""
-    known, notes = outcome.notna().to_numpy(), []
-    if not known.all():
-        notes.append(f"{(~known).sum():,} rows with no outcome were left out.")
-    outcome, features = outcome[known], features[known]
+    has_outcome, notes = outcome.notna().to_numpy(), []
+    if not has_outcome.all():
+        notes.append(f"{(~has_outcome).sum():,} rows with no outcome were left out.")
+    outcome, features = outcome[has_outcome], features[has_outcome]
     count = _rows_to_use(len(outcome), features.shape[1], notes, "a random")
     keys = [outcome] if outcome.is_unique else [outcome, *(values for _, values in features.items())]
     order = np.lexsort([pd.factorize(key, sort=True)[0] for key in keys])
     order = np.random.default_rng(seed).permutation(order)[:count]
     rows, columns = np.arange(count), [values.iloc[order] for _, values in features.items()]
-    owners = {str(name): [index] for index, name in enumerate(features)}
+    columns_of_feature = {str(name): [index] for index, name in enumerate(features)}
     return DriverLayout(
-        np.asarray(outcome, float)[order], columns, owners, rows * _fold_count(count) // count, [], notes
+        outcome=np.asarray(outcome, float)[order],
+        columns=columns,
+        features=columns_of_feature,
+        folds=rows * _fold_count(count) // count,
+        blocks=[],
+        notes=notes,
     )
 
 
@@ -84,7 +96,7 @@ def of_series(
     """Lays out time series: the features' lags, then the outcome's own lags, then the trend and the seasons."""
     steps, interval = as_steps(time, series)
     lagged_rows = _lagged_rows(time, series, steps, interval, lags + EXTRA_LAGS)
-    lagged_outcome = [np.where(rows >= 0, outcome.to_numpy()[rows], np.nan) for rows in lagged_rows]
+    lagged_outcome = [np.where(rows != NO_ROW, outcome.to_numpy()[rows], np.nan) for rows in lagged_rows]
     rows = np.flatnonzero(~np.isnan(lagged_outcome[: lags + 1]).any(axis=0))
     notes = [
         f"One lag is {interval}. {len(steps) - len(rows):,} of {len(steps):,} rows were left out, for lack of the "
@@ -92,27 +104,30 @@ def of_series(
     ]
     count = _rows_to_use(len(rows), features.shape[1] * lags, notes, "the latest")
     rows = rows[np.lexsort([series[rows], steps[rows]])][-count:]
-    codes = np.unique(series[rows], return_inverse=True)[1]
-    folds = _series_folds(steps[rows], codes)
+    series_codes = np.unique(series[rows], return_inverse=True)[1]
+    folds = _series_folds(steps[rows], series_codes)
     order = np.argsort(folds, kind="stable")
-    rows, codes, folds = rows[order], codes[order], folds[order]
-    mean_length = count / (codes.max() + 1)
+    rows, series_codes, folds = rows[order], series_codes[order], folds[order]
+    mean_length = count / (series_codes.max() + 1)
     if mean_length < SHORTEST_SERIES:
         notes.append(_TOO_SHORT)
 
-    candidates = [values.iloc[lagged_rows[lag][rows]] for _, values in features.items() for lag in range(1, lags + 1)]
+    feature_lags = [values.iloc[lagged_rows[lag][rows]] for _, values in features.items() for lag in range(1, lags + 1)]
     # Where the older past is unknown, the oldest value known stands in: unlike an average, it has the series' level.
-    past = [values for _, values in pd.DataFrame(np.column_stack(lagged_outcome[1:])[rows]).ffill(axis=1).items()]
+    outcome_lags = [
+        values for _, values in pd.DataFrame(np.column_stack(lagged_outcome[1:])[rows]).ffill(axis=1).items()
+    ]
     calendar = [pd.Series(steps[rows]), *seasons(time.iloc[rows], steps[rows])]
-    columns = [*candidates, *past, *calendar]
-    trend, calendar_end = len(candidates) + len(past), len(columns)
+    columns = [*feature_lags, *outcome_lags, *calendar]
+    trend_column, calendar_end = len(feature_lags) + len(outcome_lags), len(columns)
     if _is_like_random_walk(outcome, lagged_rows[1], steps, series):
         # Toda and Yamamoto's remedy: beside one lag more, tests among random walks have their usual distribution.
-        oldest = np.where(lagged_rows[lags + 1] < 0, lagged_rows[lags], lagged_rows[lags + 1])[rows]
-        for _, values in features.items():
-            if _is_like_random_walk(values, lagged_rows[1], steps, series):
-                columns.append(values.iloc[oldest])
-    blocks, time_steps = _correlated_blocks(steps[rows], codes)
+        oldest = np.where(lagged_rows[lags + 1] == NO_ROW, lagged_rows[lags], lagged_rows[lags + 1])[rows]
+        walks = [
+            values for _, values in features.items() if _is_like_random_walk(values, lagged_rows[1], steps, series)
+        ]
+        columns += [values.iloc[oldest] for values in walks]
+    blocks, time_steps = _correlated_blocks(steps[rows], series_codes)
     return DriverLayout(
         outcome=lagged_outcome[0][rows],
         columns=columns,
@@ -120,17 +135,17 @@ def of_series(
         folds=folds,
         blocks=blocks,
         notes=notes,
-        kept=[*range(len(candidates), len(candidates) + lags), trend],
+        forced_columns=[*range(len(feature_lags), len(feature_lags) + lags), trend_column],
         # In short series, products with the time would fit the bias that `Panel.nickell_bias` describes.
-        additive=list(range(trend, calendar_end)) if mean_length < LONG_SERIES else [],
-        anchors=list(range(calendar_end, len(columns))),
-        panel=None if mean_length < SHORTEST_SERIES else Panel(codes, steps[rows]),
+        additive=list(range(trend_column, calendar_end)) if mean_length < LONG_SERIES else [],
+        extra_lags=list(range(calendar_end, len(columns))),
+        panel=None if mean_length < SHORTEST_SERIES else Panel(series_codes, steps[rows]),
         time_steps=time_steps,
     )
 
 
 def _lagged_rows(time: "pd.Series[Any]", series: Ints, steps: Ints, interval: str, longest: int) -> list[Ints]:
-    """For each lag from 0 to `longest`, finds each row's row that many steps earlier, or -1 if there is none.
+    """For each lag from 0 to `longest`, finds each row's row that many steps earlier, or `NO_ROW`.
 
     Rows are matched by time, never by position, so that no lag reaches across a gap or into another series.
     """
@@ -147,17 +162,19 @@ def _is_like_random_walk(values: "pd.Series[Any]", previous_rows: Ints, steps: I
     """Tells whether a column, net of its trend, is too persistent to be told from a random walk."""
     if not pd.api.types.is_float_dtype(values):
         return False
-    known = pd.DataFrame({"value": values.to_numpy(), "step": steps}).replace([np.inf, -np.inf], np.nan)
-    known -= known.groupby(series).transform("mean")
-    detrended = (known.value - known.step * known.value.cov(known.step) / known.step.var()).to_numpy()
-    moves = pd.Series(detrended - detrended[previous_rows])[previous_rows >= 0]
-    return bool(moves.var() / 2 < min(0.1, 25 * (series.max() + 1) / len(series)) * pd.Series(detrended).var())
+    centred = pd.DataFrame({"value": values.to_numpy(), "step": steps}).replace([np.inf, -np.inf], np.nan)
+    centred -= centred.groupby(series).transform("mean")
+    detrended = (centred.value - centred.step * centred.value.cov(centred.step) / centred.step.var()).to_numpy()
+    moves = pd.Series(detrended - detrended[previous_rows])[previous_rows != NO_ROW]
+    least_reversion = min(LEAST_REVERSION, LEAST_TOTAL_REVERSION * (series.max() + 1) / len(series))
+    # The variance of the moves is 2 (1 - ρ) times that of the column.
+    return bool(moves.var() / 2 < least_reversion * pd.Series(detrended).var())
 
 
 def _series_folds(steps: Ints, series: Ints) -> Ints:
     """Returns each row's fold. Folds are whole series where there are ten or more, and otherwise stretches of time."""
-    dealt = series if series.max() >= 9 else np.unique(steps, return_inverse=True)[1]
-    return np.unique(dealt * _fold_count(len(steps)) // (dealt.max() + 1), return_inverse=True)[1]
+    series_or_step = series if series.max() + 1 >= MANY_SERIES else np.unique(steps, return_inverse=True)[1]
+    return np.unique(series_or_step * _fold_count(len(steps)) // (series_or_step.max() + 1), return_inverse=True)[1]
 
 
 def _correlated_blocks(steps: Ints, series: Ints) -> tuple[list[Ints], Ints | None]:
@@ -166,11 +183,11 @@ def _correlated_blocks(steps: Ints, series: Ints) -> tuple[list[Ints], Ints | No
     Where there is time enough, a block spans all series for a few steps, which allows for shocks that they share.
     Otherwise each series is a block, and the time steps allow for shared shocks.
     """
-    time_steps, count = np.unique(steps, return_inverse=True)[1], int(series.max()) + 1
-    length = int(time_steps.max()) + 1
-    if length >= 100 or length > 4 * count:
-        blocks = [time_steps // round(length ** (1 / 3))]
-        if count >= 10:
+    time_steps, series_count = np.unique(steps, return_inverse=True)[1], int(series.max()) + 1
+    step_count = int(time_steps.max()) + 1
+    if step_count >= LONG_SPAN or step_count > STEPS_PER_SERIES * series_count:
+        blocks = [time_steps // round(step_count ** (1 / 3))]  # The cube root is the usual length of such blocks.
+        if series_count >= MANY_SERIES:
             blocks.append(series)
         return blocks, None
     return [series], time_steps

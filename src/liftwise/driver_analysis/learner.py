@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from liftwise.driver_analysis.basis import AtomProduct, Basis, Donors, shapes
+from liftwise.driver_analysis.basis import CONSTANT_ATOM, LINES, AtomProduct, Basis, Donors, shapes
 from liftwise.driver_analysis.stepwise import CandidateTerms
 from liftwise.stats.contrast import Floats, Ints
 from liftwise.stats.linear_algebra import Mask
@@ -20,6 +20,17 @@ from liftwise.stats.linear_algebra import Mask
 PRODUCTS = 10
 """How many interactions each of the rounds of screening puts forward."""
 INTERACTION_ROUNDS = 3
+SCREENING_SHARE = 0.7
+"""An interaction is put forward if its rough score reaches this share of the hurdle that it must then beat."""
+RESIDUAL_CAP = 5
+"""Trees learn from a residual that is winsorised at this many standard deviations."""
+FEWEST_TREE_ROWS, MOST_TREES = 100, 40
+CUTS_PER_COLUMN = 63
+"""How many separate tries a column's possible cuts count as, in the hurdle for a split."""
+ROWS_PER_CONTROL_TREE, MOST_CONTROL_TREES = 200, 8
+ROWS_PER_BUMP, MOST_BUMPS = 10, 250
+BUMP_SHARPNESS = 3
+"""A bump is exp(-3 · squared distance / mean squared distance)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +57,12 @@ class StepwiseModel:
     @property
     def curved_columns(self) -> set[int]:
         """The columns that enter by more than a line or a level."""
-        return self._columns_of(term for term in self.terms if len(term) > 1 or self.basis.order[term[0]] > 0)
+        return self._columns_of(term for term in self.terms if len(term) > 1 or self.basis.complexity[term[0]] > 0)
 
     @property
     def pairs(self) -> list[tuple[int, ...]]:
         """The columns that interact two by two, the strongest first."""
-        owners = (sorted(set(self.basis.owner[list(term)].tolist())) for term in self.terms)
+        owners = (sorted(set(self.basis.column_of_atom[list(term)].tolist())) for term in self.terms)
         return [tuple(pair) for pair in owners if len(pair) == 2]
 
     def strong_columns(self, variance: float) -> set[int]:
@@ -61,8 +72,8 @@ class StepwiseModel:
         )
 
     def _columns_of(self, terms: Iterable[AtomProduct]) -> set[int]:
-        """Returns the columns that the terms are made from. Atom 0, the constant, has none."""
-        return {int(self.basis.owner[atom]) for term in terms for atom in term if atom != 0}
+        """Returns the columns that the terms are made from. The constant has none."""
+        return {int(self.basis.column_of_atom[atom]) for term in terms for atom in term if atom != CONSTANT_ATOM}
 
     def terms_using(self, columns: Collection[int]) -> set[AtomProduct]:
         """Returns the model's terms that use any of the columns."""
@@ -89,40 +100,40 @@ class StepwiseLearner:
     basis: Basis
     train: Mask
     gram: Floats
-    kept: Collection[int] = ()
+    forced_columns: Collection[int] = ()
     """Columns whose straight line is in every model."""
     strictness: float = 1.0
     """A factor on every hurdle. Above 1, it is how many correlated rows count as one independent row."""
 
-    def formula(self, target: Floats, without: Collection[int] = ()) -> StepwiseModel:
+    def fit_terms(self, target: Floats, without: Collection[int] = ()) -> StepwiseModel:
         """Fits the stepwise regression alone, leaving out some columns.
 
         It selects among single atoms first. Each later round adds promising interactions and selects again.
+
+        The best of n useless terms has a squared t of about 2 log(n), so that is a single atom's hurdle. There are
+        n² products of n factors, so theirs is 4 log(n). A little is added to each n, to stay strict with few columns.
         """
-        basis, training_target, rows = self.basis, np.where(self.train, target, 0), int(self.train.sum())
+        basis, training_target, row_count = self.basis, np.where(self.train, target, 0), int(self.train.sum())
         barred = basis.is_atom_of(without)
         terms: list[AtomProduct] = [(atom,) for atom in range(len(barred))]
         hurdles = np.where(barred, np.inf, 2 * log(len(barred) + 10) * self.strictness)
-        hurdles[[0, *basis.atoms_of(set(self.kept) - set(without), 1)]] = 0
+        hurdles[[CONSTANT_ATOM, *basis.atoms_of(set(self.forced_columns) - set(without), LINES)]] = 0
         candidates = CandidateTerms(self.gram, np.empty((0, len(terms))), training_target @ basis.centred, hurdles)
         products, product_hurdle = np.empty((len(target), 0)), 4 * log(len(basis.factors) + 5) * self.strictness
         first_new_term = 0
         for round_number in range(INTERACTION_ROUNDS + 1):
-            chosen, slopes = candidates.select(float(training_target @ training_target), rows)
-            picked = [terms[index] for index in chosen]
-            model = StepwiseModel(basis, picked, slopes, basis.values(picked) @ slopes)
-            if round_number == INTERACTION_ROUNDS or max(chosen) < first_new_term:
+            chosen, slopes = candidates.select(float(training_target @ training_target), row_count)
+            chosen_terms = [terms[index] for index in chosen]
+            model = StepwiseModel(basis, chosen_terms, slopes, basis.values(chosen_terms) @ slopes)
+            if round_number == INTERACTION_ROUNDS or max(chosen) < first_new_term:  # Or no new term was chosen.
                 break
-            new = [
-                term
-                for term in self._promising_interactions(model, target, barred, 0.7 * product_hurdle)
-                if term not in terms
-            ]
-            if not new:
+            promising = self._promising_interactions(model, target, barred, SCREENING_SHARE * product_hurdle)
+            new_terms = [term for term in promising if term not in terms]
+            if not new_terms:
                 break
-            values = basis.values(new)
+            values = basis.values(new_terms)
             values[~self.train] = 0
-            first_new_term, terms, products = len(terms), terms + new, np.hstack([products, values])
+            first_new_term, terms, products = len(terms), terms + new_terms, np.hstack([products, values])
             with_all_terms = np.hstack([values.T @ basis.centred, values.T @ products])
             candidates = candidates.extended(with_all_terms, training_target @ values, product_hurdle)
         return model
@@ -135,9 +146,9 @@ class StepwiseLearner:
         residual = (errors / (np.linalg.norm(errors) or 1)).astype(np.float32)[:, None]
         factors, pairs = basis.factor_values, [term for term in model.terms if len(term) == 2][:PRODUCTS]
         pair_values = basis.with_donor_values(pairs, np.arange(len(target)), {}).astype(np.float32)
-        pair_sizes = ((pair_values**2).mean(axis=0) + 1e-6).astype(float)
-        two_way = np.triu(((factors * residual).T @ factors) ** 2 / basis.factor_sizes)
-        three_way = ((pair_values * residual).T @ factors) ** 2 / pair_sizes[:, None]
+        pair_mean_squares = ((pair_values**2).mean(axis=0) + 1e-6).astype(float)
+        two_way = np.triu(((factors * residual).T @ factors) ** 2 / basis.product_mean_squares)
+        three_way = ((pair_values * residual).T @ factors) ** 2 / pair_mean_squares[:, None]
         # There is a row of scores for each stem, which is a factor or a pair, and a column for each factor.
         scores, stems = np.vstack([two_way, three_way]), [*((atom,) for atom in basis.factors), *pairs]
         barred_factors = np.flatnonzero(barred[basis.factors])
@@ -153,16 +164,17 @@ class StepwiseLearner:
         """Fits the stepwise regression, and then trees on its residual for as long as a split beats chance."""
         import lightgbm
 
-        model, table = self.formula(target, without), self.basis.table
+        model, table = self.fit_terms(target, without), self.basis.table
         allowed = [column for column in range(table.shape[1]) if column not in without]
         residual = (target - model.fitted)[self.train]
-        residual = np.clip(residual, -5 * residual.std(), 5 * residual.std())
-        if not allowed or residual.std() < 1e-6 or len(residual) < 100:
+        residual = np.clip(residual, -RESIDUAL_CAP * residual.std(), RESIDUAL_CAP * residual.std())
+        if not allowed or residual.std() < 1e-6 or len(residual) < FEWEST_TREE_ROWS:
             return model
-        hurdle = (2 * log(63 * table.shape[1]) + 4) * residual.var()
+        # As for terms, the hurdle is 2 log(n) for n possible splits, here with a margin of 4.
+        hurdle = (2 * log(CUTS_PER_COLUMN * table.shape[1]) + 4) * residual.var()
         settings = _TREE_SETTINGS | {"min_gain_to_split": hurdle, "interaction_constraints": [allowed]}
         booster = lightgbm.Booster(settings, self._binned.set_label(residual))
-        for _ in range(40):
+        for _ in range(MOST_TREES):
             if booster.update():  # No split beats the hurdle.
                 break
         if not booster.feature_importance().any():
@@ -182,34 +194,47 @@ class StepwiseLearner:
         They are far more than a prediction could afford. As controls they cost only degrees of freedom, and leave
         little bias.
         """
+        controls = self._leaf_indicators(targets, columns) + self._bumps([*pairs, columns])
+        for pair in pairs:
+            first_atoms = np.searchsorted(self.basis.column_of_atom, pair)
+            controls += shapes(self.basis.atoms[:, first_atoms].prod(axis=1))
+        return controls
+
+    def _leaf_indicators(self, targets: list[Floats], columns: list[int]) -> list[Floats]:
+        """Grows a few trees on each target, and returns an indicator of every leaf but each tree's first."""
         import lightgbm
 
-        table, controls = self.basis.table[:, columns], []
-        labels = [at for at, column in enumerate(columns) if self.basis.is_category[column]]
-        independent = int(len(table) / self.strictness)
+        table, indicators = self.basis.table[:, columns], []
+        categories = [at for at, column in enumerate(columns) if self.basis.is_category[column]]
+        independent_rows = int(len(table) / self.strictness)
+        tree_count = min(independent_rows // ROWS_PER_CONTROL_TREE + 1, MOST_CONTROL_TREES)
         settings = _TREE_SETTINGS | {"max_bin": 1023, "learning_rate": 0.7, "num_leaves": 8}
         for target in targets:
-            rows = lightgbm.Dataset(table, target, categorical_feature=labels)
-            booster = lightgbm.train(settings, rows, min(independent // 200 + 1, 8))
+            booster = lightgbm.train(
+                settings, lightgbm.Dataset(table, target, categorical_feature=categories), tree_count
+            )
             for leaves in np.asarray(booster.predict(table, pred_leaf=True, num_threads=1)).reshape(len(table), -1).T:
-                controls += [(leaves == leaf).astype(float) for leaf in range(1, leaves.max() + 1)]
-        for span in [*pairs, columns]:
-            points = self.basis.atoms[:, self.basis.atoms_of(span, 1)]
-            stride = max(len(points) // 250, round(10 * self.strictness)) * (len(pairs) + 1)
+                indicators += [(leaves == leaf).astype(float) for leaf in range(1, leaves.max() + 1)]
+        return indicators
+
+    def _bumps(self, column_sets: list[Collection[int]]) -> list[Floats]:
+        """Returns bell curves over each set of columns, centred on every so many rows. The sets share one budget."""
+        bumps: list[Floats] = []
+        for columns in column_sets:
+            points = self.basis.atoms[:, self.basis.atoms_of(columns, LINES)]
+            stride = max(len(points) // MOST_BUMPS, round(ROWS_PER_BUMP * self.strictness)) * len(column_sets)
             distances = cdist(points[::stride], points, "sqeuclidean")
-            controls += list(np.exp(-distances / (distances.mean() / 3)))
-        for pair in pairs:
-            controls += shapes(self.basis.atoms[:, np.searchsorted(self.basis.owner, pair)].prod(axis=1))
-        return controls
+            bumps += list(np.exp(-distances / (distances.mean() / BUMP_SHARPNESS)))
+        return bumps
 
     @cached_property
     def _binned(self) -> Any:
         """The training rows as a LightGBM data set, binned once for all fits."""
         import lightgbm
 
-        table, labels = self.basis.table[self.train], np.flatnonzero(self.basis.is_category).tolist()
+        table, categories = self.basis.table[self.train], np.flatnonzero(self.basis.is_category).tolist()
         return lightgbm.Dataset(
-            table, np.zeros(len(table)), categorical_feature=labels, params=_TREE_SETTINGS
+            table, np.zeros(len(table)), categorical_feature=categories, params=_TREE_SETTINGS
         ).construct()
 
 

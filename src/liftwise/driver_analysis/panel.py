@@ -15,6 +15,8 @@ LONG_SERIES = 30
 LONGEST_GAP = 60
 """A shock is followed for at most this many steps."""
 MOST_ROWS_PER_INDEPENDENT = 5
+LONG_SERIES_BIAS_MULTIPLE, BIAS_MULTIPLE_STEPS = 1.5, 18
+"""The bound on the true bias is 1.5 + 18 / (mean length of a series) times its estimate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +44,14 @@ class Panel:
         return sparse.hstack([sparse.csr_array((shape, places)) for shape in self._level_and_trend.T], format="csr")
 
     @property
-    def absorbed(self) -> int:
+    def absorbed_df(self) -> int:
         """The degrees of freedom that the fixed effects use up."""
         return round(float(np.sum(self._level_and_trend**2)))
 
     @property
     def most_bias_multiple(self) -> float:
         """The multiple of `nickell_bias` that bounds the true bias in simulations. It is larger for shorter series."""
-        return 1.5 + 18 * (int(self.series.max()) + 1) / len(self.series)
+        return LONG_SERIES_BIAS_MULTIPLE + BIAS_MULTIPLE_STEPS * (int(self.series.max()) + 1) / len(self.series)
 
     def within(self, values: Floats) -> Floats:
         """Subtracts each series' own level, and its own trend if the series are long."""
@@ -57,8 +59,10 @@ class Panel:
 
     def _pairs_apart(self, gap: int) -> tuple[Ints, Ints]:
         """Returns the earlier and the later rows of all pairs that are `gap` steps apart in the same series."""
+        # The series' keys lie so far apart that no gap leads from one into the next.
         keys = self.series * (np.ptp(self.steps) + LONGEST_GAP + 1) + self.steps
-        return np.intersect1d(keys + gap, keys, assume_unique=True, return_indices=True)[1:]
+        _, earlier, later = np.intersect1d(keys + gap, keys, assume_unique=True, return_indices=True)
+        return earlier, later
 
     @cached_property
     def _consecutive_pairs(self) -> tuple[Ints, Ints]:
@@ -68,12 +72,17 @@ class Panel:
     def _leakage_by_gap(self) -> list[float]:
         """For each gap from 1 step up, how much of a later value `within` mixes into an earlier one, over all rows."""
         pairs = map(self._pairs_apart, range(1, min(int(np.ptp(self.steps)), LONGEST_GAP) + 1))
-        return [float(np.sum(self._level_and_trend[now] * self._level_and_trend[then])) for now, then in pairs]
+        return [
+            float(np.sum(self._level_and_trend[earlier] * self._level_and_trend[later])) for earlier, later in pairs
+        ]
 
     def rows_per_independent(self, values: Floats) -> float:
-        """Returns how many rows are worth one independent row, when correlating two series as persistent as this."""
-        now, then = (values[rows] for rows in self._consecutive_pairs)
-        squared_autocorrelation = float((now @ then) ** 2 / ((now @ now) * (then @ then) or 1))
+        """Returns how many rows are worth one independent row, when correlating two series as persistent as this.
+
+        For a lag-one autocorrelation ρ it is Bartlett's (1 + ρ²) / (1 - ρ²), up to a limit.
+        """
+        earlier, later = (values[rows] for rows in self._consecutive_pairs)
+        squared_autocorrelation = float((earlier @ later) ** 2 / ((earlier @ earlier) * (later @ later) or 1))
         return min((1 + squared_autocorrelation) / (1 - squared_autocorrelation + 1e-9), MOST_ROWS_PER_INDEPENDENT)
 
     def nickell_bias(self, lines: Floats, residual: Floats) -> Floats:
@@ -83,21 +92,23 @@ class Panel:
         series' mean mixes those later values into the earlier ones, which then seem to foretell the shock. How the
         shock lives on is read from a linear model of the columns' next step.
         """
-        now, then = self._consecutive_pairs
-        before, after = lines[now], lines[then]
-        df, penalty = max(len(now) - self.absorbed, len(now) / 2, 1), 1e-6 * len(lines)
-        inverse = np.linalg.inv(lines.T @ lines + penalty * np.eye(lines.shape[1]))
-        transition, _ = ridge_regression(before, after, penalty)
-        shocks = after - before @ transition
+        earlier, later = self._consecutive_pairs
+        earlier_lines, later_lines = lines[earlier], lines[later]
+        df, penalty = max(len(earlier) - self.absorbed_df, len(earlier) / 2, 1), 1e-6 * len(lines)
+        inverse_gram = np.linalg.inv(lines.T @ lines + penalty * np.eye(lines.shape[1]))
+        transition, _ = ridge_regression(earlier_lines, later_lines, penalty)
+        shocks = later_lines - earlier_lines @ transition
         # That model has the same bias, so it is corrected first.
-        transition -= inverse @ self._expected_leakage(shocks.T @ shocks / df, transition).T
-        return np.asarray(lines @ (inverse @ self._expected_leakage(residual[now] @ shocks / df, transition)))
+        transition -= inverse_gram @ self._expected_leakage(shocks.T @ shocks / df, transition).T
+        return np.asarray(lines @ (inverse_gram @ self._expected_leakage(residual[earlier] @ shocks / df, transition)))
 
     def _expected_leakage(self, response: Floats, transition: Floats) -> Floats:
-        """Returns the expected sum of a shock times each column, from the columns' response to it one step later."""
-        transition = transition / max(
-            np.abs(np.linalg.eigvals(transition)).max(), 1
-        )  # A shock may not grow without bound.
+        """Returns the expected sum of a shock times each column, from the columns' response to it one step later.
+
+        It is -Σ leakage(gap) · response · transition^(gap - 1), over the gaps from 1 up.
+        """
+        spectral_radius = np.abs(np.linalg.eigvals(transition)).max()
+        transition = transition / max(spectral_radius, 1)  # A shock may not grow without bound.
         total = np.zeros_like(response)
         for leak in self._leakage_by_gap:
             total, response = total - leak * response, response @ transition

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from liftwise.driver_analysis.columns import as_candidates, as_frame, as_outcome, as_times, named
+from liftwise.driver_analysis.columns import as_candidates, as_frame, as_outcome, as_times, columns_named
 from liftwise.driver_analysis.effects import with_effect
 from liftwise.driver_analysis.layout import DriverLayout, of_series, of_table
 from liftwise.driver_analysis.outcome_fits import FeatureTest, OutcomeFits, one_sided_p_value
@@ -23,6 +23,8 @@ from liftwise.stats.regression import q_values_under_dependence
 NEAR_DUPLICATE = 0.15
 """A feature is a near-duplicate if the others leave less than this share of its variance unexplained."""
 MOST_COLUMNS = 1000
+_SELECTED, _HIDDEN, _OTHER = range(3)
+"""The sections of the table of drivers, in order."""
 
 
 @dataclass(frozen=True)
@@ -70,40 +72,47 @@ def drivers(
     return as_table(find_drivers(data, Question(outcome, time, series, lags, features, exclude, alpha, seed)), html)
 
 
-def as_table(found: Drivers, html: str | Path | None) -> pd.DataFrame:
+def as_table(analysis: Drivers, html: str | Path | None) -> pd.DataFrame:
     """Returns the drivers as a DataFrame, and writes their page if `html` gives a path."""
     if html is not None:
-        write_page(Path(html), drivers_page(found))
-    table = pd.DataFrame(map(asdict, found.drivers)).astype(dict.fromkeys(["effect", "ci_low", "ci_high"], float))
-    table.attrs["notes"] = list(found.notes)
+        write_page(Path(html), drivers_page(analysis))
+    table = pd.DataFrame(map(asdict, analysis.drivers)).astype(dict.fromkeys(["effect", "ci_low", "ci_high"], float))
+    table.attrs["notes"] = list(analysis.notes)
     return table
 
 
 def find_drivers(data: Any, question: Question) -> Drivers:
     """Checks the question against the data, lays the data out, and tests every candidate."""
     frame = as_frame(data)
-    roles = [named(frame, [name])[0] for name in (question.outcome, question.time, question.series) if name is not None]
-    if len(set(roles)) < len(roles):
+    role_columns = [
+        columns_named(frame, [name])[0]
+        for name in (question.outcome, question.time, question.series)
+        if name is not None
+    ]
+    if len(set(role_columns)) < len(role_columns):
         raise DefinitionError("The outcome, the time and the series must be different columns.")
-    wanted = set(frame.columns if question.features is None else named(frame, question.features))
-    candidates, notes = as_candidates(frame[sorted(wanted - {*roles, *named(frame, question.exclude)})])
-    width = candidates.shape[1] * question.lags
-    if width > MOST_COLUMNS:
-        raise DefinitionError(f"Features times lags come to {width:,}. Keep it to {MOST_COLUMNS:,}.")
-    outcome, *time_and_series = roles
+    requested = set(frame.columns if question.features is None else columns_named(frame, question.features))
+    candidates, notes = as_candidates(
+        frame[sorted(requested - {*role_columns, *columns_named(frame, question.exclude)})]
+    )
+    column_count = candidates.shape[1] * question.lags
+    if column_count > MOST_COLUMNS:
+        raise DefinitionError(f"Features times lags come to {column_count:,}. Keep it to {MOST_COLUMNS:,}.")
+    outcome, *time_and_series = role_columns
     values = as_outcome(frame[outcome])
     if question.time is None:
         layout = of_table(values, candidates, question.seed)
     else:
-        placed = frame[time_and_series].notna().all(axis=1)
-        if not placed.all():
-            notes.append(f"{(~placed).sum():,} rows with no time or no series were left out.")
+        has_time_and_series = frame[time_and_series].notna().all(axis=1)
+        if not has_time_and_series.all():
+            notes.append(f"{(~has_time_and_series).sum():,} rows with no time or no series were left out.")
+        time_column, *series_columns = time_and_series
         if question.series:
-            series = pd.factorize(frame[time_and_series[1]][placed].astype(str), sort=True)[0]
+            series, _ = pd.factorize(frame[series_columns[0]][has_time_and_series].astype(str), sort=True)
         else:
-            series = np.zeros(placed.sum(), int)
-        times = as_times(frame[time_and_series[0]][placed])
-        layout = of_series(values[placed], candidates[placed], times, series, question.lags)
+            series = np.zeros(has_time_and_series.sum(), int)
+        times = as_times(frame[time_column][has_time_and_series])
+        layout = of_series(values[has_time_and_series], candidates[has_time_and_series], times, series, question.lags)
     _require_variation(layout, question.outcome)
     lags = question.lags if question.time else None
     return _search(replace(layout, notes=notes + layout.notes), outcome, question.alpha, lags)
@@ -130,7 +139,7 @@ def _search(layout: DriverLayout, outcome: str, alpha: float, lags: int | None) 
     selected = [name for name, q_value in q_values.items() if q_value <= alpha]
     model = fits.final_model([column for name in selected for column in layout.features[name]])
     hidden = _hidden_groups(fits, tests, selected, alpha)
-    found = []
+    rows = []
     for name, columns in layout.features.items():
         chi = fits.chi(columns)
         driver = Driver(
@@ -149,19 +158,25 @@ def _search(layout: DriverLayout, outcome: str, alpha: float, lags: int | None) 
             if lags:
                 driver = replace(driver, lags=_significant_lags(fits, columns, alpha))
             driver = with_effect(driver, fits, model)
-        found.append(driver)
+        rows.append(driver)
+    rows.sort(key=_display_order)
+    notes = (*_notes_on_untestable(fits, hidden, outcome), *layout.notes)
+    return Drivers(outcome, len(fits.standardised), alpha, lags, fits.explained, tuple(rows), notes)
+
+
+def _notes_on_untestable(fits: OutcomeFits, hidden: list[tuple[str, ...]], outcome: str) -> list[str]:
+    """Words the features that the data cannot test: near-duplicates, and those that the fixed effects explain."""
     notes = [
         f"{listing(list(group))} are near-duplicates that hide each other: together they drive {outcome}, but the data "
         "cannot say which does. Keep one of them, and run again."
         for group in hidden
     ]
-    static = [name for name, columns in layout.features.items() if fits.basis.is_static(columns)]
+    static = [name for name, columns in fits.layout.features.items() if fits.basis.is_static(columns)]
     if static:
         notes.append(
             f"Each series' own level and trend are allowed for, which leaves nothing of {listing(static)} to test."
         )
-    found.sort(key=_display_order)
-    return Drivers(outcome, len(fits.standardised), alpha, lags, fits.explained, tuple(found), (*notes, *layout.notes))
+    return notes
 
 
 def _significant_lags(fits: OutcomeFits, columns: list[int], alpha: float) -> tuple[int, ...]:
@@ -174,8 +189,8 @@ def _significant_lags(fits: OutcomeFits, columns: list[int], alpha: float) -> tu
 def _display_order(driver: Driver) -> tuple[int, float, float]:
     """Sorts selected drivers first, largest first; then hidden ones, and then the rest, by p-value."""
     if driver.selected:
-        return 0, -driver.chi, driver.p_value
-    return (1 if driver.hidden_by else 2), 0.0, driver.p_value
+        return _SELECTED, -driver.chi, driver.p_value
+    return (_HIDDEN if driver.hidden_by else _OTHER), 0.0, driver.p_value
 
 
 def _hidden_groups(
@@ -186,7 +201,7 @@ def _hidden_groups(
     unselected = [name for name in tests if name not in selected]
     groups: list[set[str]] = []
     for name in unselected:
-        if tests[name].own_share < NEAR_DUPLICATE:
+        if tests[name].unexplained_share < NEAR_DUPLICATE:
             group = {name} | {other for other in unselected if tests[name].partners.intersection(features[other])}
             overlapping = [earlier for earlier in groups if earlier & group]
             groups = [earlier for earlier in groups if earlier not in overlapping]
@@ -194,6 +209,6 @@ def _hidden_groups(
     hidden = []
     for names in map(sorted, groups):
         columns = [column for name in names for column in features[name]]
-        if len(names) > 1 and fits.test(columns).p_value <= alpha / len(tests):
+        if len(names) > 1 and fits.test(columns).p_value <= alpha / len(tests):  # Bonferroni's correction.
             hidden.append(tuple(names))
     return hidden

@@ -11,6 +11,7 @@ from liftwise.definitions.catalog import Catalog, define
 from liftwise.definitions.dates import Dates
 from liftwise.definitions.ids import ids_of
 from liftwise.definitions.models import Experiment
+from liftwise.definitions.names import find_column
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.suggestions import suggest
 from liftwise.driver_analysis.columns import find_columns
@@ -18,7 +19,6 @@ from liftwise.driver_analysis.search import Question, find_drivers
 from liftwise.errors import DefinitionError
 from liftwise.results.drivers import Drivers
 from liftwise.warehouse.engines.connection import Warehouse, connect
-from liftwise.warehouse.names import find_column
 from liftwise.warehouse.queries.source_rows import read_table
 from liftwise.warehouse.units.sources import Sources
 from liftwise.warehouse.values import Value
@@ -40,14 +40,14 @@ def drivers_in(
     key_names = list(ids_of(experiment, _SOURCE).values())
     if source.time:
         key_names.append(source.time)
-    with connect(None, catalog.root) if source.file else warehouse() as opened:
-        sources = Sources(Plan(name, experiment, Dates.of(experiment, None), (), {}), opened)
+    with connect(None, catalog.root) if source.file else warehouse() as connection:
+        sources = Sources(Plan(name, experiment, Dates.of(experiment, None), (), {}), connection)
         columns = list(sources[_SOURCE].kinds)
-        roles = [role for role in (question.outcome, question.time, question.series) if role is not None]
+        role_names = [role for role in (question.outcome, question.time, question.series) if role is not None]
         left_out = find_columns(question.exclude, columns) + find_columns(key_names, columns)
-        offered = columns if question.features is None else find_columns(question.features, columns)
-        candidates = [column for column in offered if column not in left_out]
-        frame = _read_columns(sources, dict.fromkeys(find_columns(roles, columns) + candidates))
+        requested = columns if question.features is None else find_columns(question.features, columns)
+        candidates = [column for column in requested if column not in left_out]
+        frame = _read_columns(sources, dict.fromkeys(find_columns(role_names, columns) + candidates))
     return find_drivers(frame, replace(question, features=candidates, exclude=()))
 
 
