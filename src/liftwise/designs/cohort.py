@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 TREATMENT_BESIDE_ARMS = "beside arms, this needs a randomised 'variant'. For a dose, remove the arms."
 PLACEBO_ALARM = 0.01
 """The p-value below which an effect on the placebo outcome is reported."""
+LEAST_EFFECTIVE_SHARE = 0.1
+"""An arm whose effective sample size is below this share of its units gets a warning."""
+MOST_TOP_PERCENT_SHARE, FEWEST_UNITS_TO_CONCENTRATE = 0.25, 20
+"""So does an arm whose heaviest 1% hold over this share of its weight, unless it is too small to spread it."""
 _SPREAD_THE_WEIGHT = "A small part of the data carries the estimate; 'estimand: overlap' spreads the weight."
 _WHOSE_EFFECT = {
     "ate": "all units (ATE)",
@@ -41,68 +45,72 @@ _WHOSE_EFFECT = {
 def _each_variant(run: CheckedRun) -> Iterator[tuple[str, Comparability]]:
     """Each variant's diagnostics, with the prefix that names it in a message where there are several."""
     variants = run.evidence.models.comparability if run.evidence.models else ()
-    for each in variants:
-        yield f"{each.variant}: " if len(variants) > 1 else "", each
+    for diagnostics in variants:
+        yield f"{diagnostics.variant}: " if len(variants) > 1 else "", diagnostics
 
 
 @check("overlap")
 def overlap(run: CheckedRun) -> Iterator[Finding]:
     """Whether every kind of unit is found in both arms."""
-    for prefix, each in _each_variant(run):
-        finding = {"pass": fine, "warn": warning, "fail": failure}[each.overlap.status]
-        yield finding(prefix + each.overlap.message)
+    for prefix, diagnostics in _each_variant(run):
+        finding = {"pass": fine, "warn": warning, "fail": failure}[diagnostics.overlap.status]
+        yield finding(prefix + diagnostics.overlap.message)
 
 
 @check("balance")
 def balance(run: CheckedRun) -> Iterator[Finding]:
     """Whether weighting makes the arms alike in every covariate."""
-    for prefix, each in _each_variant(run):
-        if not each.balance and run.experiment.propensity:
+    for prefix, diagnostics in _each_variant(run):
+        if not diagnostics.balance and run.experiment.propensity:
             yield fine("There are no covariates to balance.")
             continue
-        if not each.balance:
+        if not diagnostics.balance:
             yield warning(
                 f"{prefix}No covariate varies, so nothing was adjusted for. List the confounders in 'covariates'."
             )
             continue
-        before = max(abs(row.before) for row in each.balance)
-        worst = max(each.balance, key=lambda row: abs(row.after))
-        seen = (
-            f"{prefix}Weighting takes the largest gap between the arms from {before:.2f} to {abs(worst.after):.2f} "
-            f"standard deviations ({worst.term})."
+        largest_raw_gap = max(abs(row.before) for row in diagnostics.balance)
+        worst = max(diagnostics.balance, key=lambda row: abs(row.after))
+        message = (
+            f"{prefix}Weighting takes the largest gap between the arms from {largest_raw_gap:.2f} to "
+            f"{abs(worst.after):.2f} standard deviations ({worst.term})."
         )
         if abs(worst.after) > BALANCED:
             yield warning(
-                f"{seen} Above {BALANCED} the estimate leans on the outcome model: trust IPW less, or try "
+                f"{message} Above {BALANCED} the estimate leans on the outcome model: trust IPW less, or try "
                 "'estimand: overlap'."
             )
         else:
-            yield fine(seen)
+            yield fine(message)
 
 
 @check("effective_sample_size")
 def effective_sample_size(run: CheckedRun) -> Iterator[Finding]:
     """Warns where an arm's weighted units are worth under a tenth of their number."""
-    for prefix, each in _each_variant(run):
-        arms = each.overlap.control_weights, each.overlap.variant_weights
+    for prefix, diagnostics in _each_variant(run):
+        arms = diagnostics.overlap.control_weights, diagnostics.overlap.variant_weights
+        name = diagnostics.variant
         control, variant = (f"{weights.effective_size:,.0f} of {weights.units:,}" for weights in arms)
-        seen = f"{prefix}Weighted, the control's units count as {control}, and those of {each.variant} as {variant}."
-        is_thin = any(weights.effective_size < 0.1 * weights.units for weights in arms)
-        yield warning(f"{seen} {_SPREAD_THE_WEIGHT}") if is_thin else fine(seen)
+        message = f"{prefix}Weighted, the control's units count as {control}, and those of {name} as {variant}."
+        is_thin = any(weights.effective_size < LEAST_EFFECTIVE_SHARE * weights.units for weights in arms)
+        yield warning(f"{message} {_SPREAD_THE_WEIGHT}") if is_thin else fine(message)
 
 
 @check("weight_concentration", passed="weights spread")
 def weight_concentration(run: CheckedRun) -> Iterator[Finding]:
     """Warns where 1% of an arm's units hold over a quarter of its weight."""
-    for prefix, each in _each_variant(run):
-        arms = each.overlap.control_weights, each.overlap.variant_weights
+    for prefix, diagnostics in _each_variant(run):
+        arms = diagnostics.overlap.control_weights, diagnostics.overlap.variant_weights
+        # A tiny arm's one heaviest unit holds 1 / units even under equal weights, which is not held against it.
         worst = max(arms, key=lambda weights: weights.top_percent_share - 1 / weights.units)
-        seen = (
+        message = (
             f"{prefix}The heaviest 1% of an arm's units hold {worst.top_percent_share:.0%} of its weight. None was "
             "clipped or trimmed."
         )
-        is_concentrated = worst.top_percent_share > 0.25 and worst.units >= 20
-        yield warning(f"{seen} {_SPREAD_THE_WEIGHT}") if is_concentrated else fine(seen)
+        is_concentrated = (
+            worst.top_percent_share > MOST_TOP_PERCENT_SHARE and worst.units >= FEWEST_UNITS_TO_CONCENTRATE
+        )
+        yield warning(f"{message} {_SPREAD_THE_WEIGHT}") if is_concentrated else fine(message)
 
 
 @check("placebo")
@@ -110,32 +118,33 @@ def placebo(run: CheckedRun) -> Iterator[Finding]:
     """Whether the same analysis finds an effect on an outcome that was measured before the treatment."""
     from liftwise.stats.inference import plain_p_value
 
-    for prefix, each in _each_variant(run):
-        if each.placebo is None or run.evidence.models is None:
+    for prefix, diagnostics in _each_variant(run):
+        if diagnostics.placebo is None or run.evidence.models is None:
             continue
-        p_value = plain_p_value(each.placebo)
-        seen = (
+        p_value = plain_p_value(diagnostics.placebo)
+        message = (
             f"{prefix}The effect on {run.evidence.models.placebo}, which must be zero, comes out as "
-            f"{figure(each.placebo.effect, each.placebo.se)} ({p_equals(p_value)})."
+            f"{figure(diagnostics.placebo.effect, diagnostics.placebo.se)} ({p_equals(p_value)})."
         )
         if p_value >= PLACEBO_ALARM:
-            yield fine(seen, p_value)
+            yield fine(message, p_value)
         elif run.experiment.placebo:
             advice = "The covariates do not make the arms alike: expect bias, and look for what else drives the choice."
-            yield warning(f"{seen} {advice}", p_value)
+            yield warning(f"{message} {advice}", p_value)
         else:
             advice = "The estimate does adjust for it, but selection that the rest misses may run on more than this."
-            yield warning(f"{seen} {advice}", p_value)
+            yield warning(f"{message} {advice}", p_value)
 
 
 @check("revealing_covariate", passed="no giveaway covariate")
 def revealing_covariate(run: CheckedRun) -> Iterator[Finding]:
     """Whether one covariate all but determines the arm. A logged policy may do that on purpose, so it only warns."""
     models = run.evidence.models
-    if models and (found := models.giveaway):
+    if models and (covariate := models.giveaway):
         message = (
-            f"{found.covariate} alone explains {found.explained:.0%} of who is in {found.arm}. If it was measured "
-            "after the arm was chosen, remove it; if it decided the arm, there are no comparable units."
+            f"{covariate.covariate} alone explains {covariate.explained:.0%} of who is in {covariate.arm}. "
+            "If it was measured after the arm was chosen, remove it; if it decided the arm, there are no comparable "
+            "units."
         )
         yield warning(message) if run.experiment.propensity else failure(message)
     elif models and models.comparability:
@@ -146,17 +155,17 @@ def revealing_covariate(run: CheckedRun) -> Iterator[Finding]:
 def sensitivity(run: CheckedRun) -> Iterator[Finding]:
     """How strong a hidden confounder would have to be, beside the strongest one that was measured."""
     by_variant = run.evidence.models.sensitivity if run.evidence.models else {}
-    for variant, found in by_variant.items():
-        to_erase, to_doubt = found.robustness_value(), found.robustness_value(run.experiment.alpha)
+    for variant, analysis in by_variant.items():
+        share_to_erase, share_to_doubt = analysis.robustness_value(), analysis.robustness_value(run.experiment.alpha)
         message = f"{variant}: " if len(by_variant) > 1 else ""
         message += (
-            f"A hidden confounder would have to explain {to_erase:.1%} of what is left of both the treatment and the "
-            "outcome to erase the estimate"
+            f"A hidden confounder would have to explain {share_to_erase:.1%} of what is left of both the treatment "
+            "and the outcome to erase the estimate"
         )
-        message += f", and {to_doubt:.1%} to put zero in its interval." if to_doubt else "."
-        if benchmark := found.benchmark:
+        message += f", and {share_to_doubt:.1%} to put zero in its interval." if share_to_doubt else "."
+        if benchmark := analysis.benchmark:
             message += f" The strongest measured one, {benchmark.covariate}, explains {benchmark.strength:.1%}."
-        if benchmark and 0 < to_doubt < benchmark.strength:
+        if benchmark and 0 < share_to_doubt < benchmark.strength:
             yield warning(f"{message} One as strong could overturn the result.")
         else:
             yield fine(message)
@@ -194,16 +203,23 @@ class Cohort(Design):
 
         methods = ("aipw", "ipw") if fitter.plan.method == "aipw" else ("ipw",)
         fits = tuple(
-            fit_variant(fitter, outcome, method, code, group, partial(_effect, fitter, outcome, method, code, group))
+            fit_variant(
+                fitter,
+                outcome,
+                method,
+                variant_code,
+                subgroup,
+                partial(_effect, fitter, outcome, method, variant_code, subgroup),
+            )
             for outcome in outcomes
-            for code, _ in fitter.comparison.variants
+            for variant_code, _ in fitter.comparison.variants
             for method in methods
-            for group in subgroups(fitter, outcome)
+            for subgroup in subgroups(fitter, outcome)
         )
         estimated = {fit.metric for fit in fits if fit.contrast and fit.method == fitter.plan.method}
-        first = next((outcome for outcome in outcomes if outcome.name in estimated), None)
+        first_estimated = next((outcome for outcome in outcomes if outcome.name in estimated), None)
         models = replace(models, fits=fits)
-        return _with_diagnostics(fitter, first, models) if first else models
+        return _with_diagnostics(fitter, first_estimated, models) if first_estimated else models
 
     def claim(self, plan: Plan, models: ModelEvidence, arms: tuple[str, ...]) -> Claim:
         experiment = plan.experiment
@@ -217,9 +233,9 @@ class Cohort(Design):
         return Claim(f"The average effect of {listing(variants)} rather than {control}, over {whose}.", assumptions)
 
 
-def _effect(fitter: Fitter, outcome: Outcome, method: str, code: int, subgroup: Subgroup) -> Contrast:
+def _effect(fitter: Fitter, outcome: Outcome, method: str, variant_code: int, subgroup: Subgroup) -> Contrast:
     """The weighted effect of the variant with this code, among the subgroup's units."""
-    scores, variant = fitter.versus_control(outcome, method, code)
+    scores, variant = fitter.versus_control(outcome, method, variant_code)
     return scores.contrast(variant, subgroup.units)
 
 
@@ -234,17 +250,19 @@ def _with_diagnostics(fitter: Fitter, outcome: Outcome, models: ModelEvidence) -
     comparability = tuple(
         Comparability(
             variant,
-            causal.overlap(scores.propensity, experiment.estimand, code),
-            causal.balance(scores.propensity, experiment.estimand, code),
-            placebo_effects[code - 1] if placebo_effects else None,
+            causal.overlap(scores.propensity, experiment.estimand, variant_code),
+            causal.balance(scores.propensity, experiment.estimand, variant_code),
+            placebo_effects[variant_code - 1] if placebo_effects else None,
         )
-        for code, variant in variants
+        for variant_code, variant in variants
     )
     sensitivities = {}
     if scores.denominator is None and not experiment.propensity:
         with suppress(Unestimable):  # It needs the outcome model, for which an IPW analysis may have too few units.
             doubly_robust = fitter.scores(outcome, "aipw")
-            sensitivities = {variant: causal.sensitivity(doubly_robust, code) for code, variant in variants}
+            sensitivities = {
+                variant: causal.sensitivity(doubly_robust, variant_code) for variant_code, variant in variants
+            }
     return replace(
         models,
         comparability=comparability,
@@ -261,13 +279,13 @@ def _placebo_effects(fitter: Fitter, outcome: Outcome) -> tuple[str | None, tupl
     """
     experiment = fitter.plan.experiment
     if experiment.placebo:
-        held_out = {experiment.placebo: fitter.numbers(experiment.placebo)}
+        placebo_columns = {experiment.placebo: fitter.numbers(experiment.placebo)}
     else:
-        held_out = fitter.rows.histories(outcome.parts[:1])
-    if not held_out:
+        placebo_columns = fitter.rows.histories(outcome.parts[:1])
+    if not placebo_columns:
         return None, ()
-    name = next(iter(held_out))
+    name = next(iter(placebo_columns))
     try:
-        return name, fitter.propensity.placebo(held_out[name], list(held_out), experiment.estimand)
+        return name, fitter.propensity.placebo(placebo_columns[name], list(placebo_columns), experiment.estimand)
     except Unestimable:
         return None, ()

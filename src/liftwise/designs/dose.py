@@ -52,10 +52,10 @@ class Dose(Design):
         doses, sensitivities = fitter.numbers(treatment), {}
 
         def estimate(outcome: Outcome, values: Floats, is_overall: bool) -> Contrast:
-            found = causal.dose(fitter.sample, values, doses)
+            dose_effect = causal.dose(fitter.sample, values, doses)
             if is_overall and outcome is fitter.plan.outcomes[0]:
-                sensitivities[treatment] = found.sensitivity
-            return found.contrast
+                sensitivities[treatment] = dose_effect.sensitivity
+            return dose_effect.contrast
 
         fits = tuple(fit_slopes(fitter, outcomes, [doses], estimate))
         return replace(models, fits=fits, sensitivity=sensitivities)
@@ -72,12 +72,12 @@ class Dose(Design):
 def fit_slopes(
     fitter: Fitter,
     outcomes: list[Outcome],
-    needed: list[Floats],
+    required_columns: list[Floats],
     estimate: Callable[[Outcome, Floats, bool], Contrast | Instrumented],
 ) -> Iterator[Fit]:
     """For each outcome, overall and in each segment level: the design's estimate, then the unadjusted slope.
 
-    Only units that have a value in each of the `needed` columns count. `estimate` is given the outcome, its values
+    Only units that have a value in each of the `required_columns` count. `estimate` is given the outcome, its values
     with NaN for the units that do not count, and whether this is the overall estimate.
     """
     import numpy as np
@@ -87,15 +87,16 @@ def fit_slopes(
 
     doses = fitter.numbers(str(fitter.plan.experiment.treatment))
     without_covariates = replace(fitter.sample, features=fitter.sample.features[[]], learner="linear")
-    complete = ~np.isnan(needed).any(axis=0)
+    is_complete = ~np.isnan(required_columns).any(axis=0)
 
     def unadjusted(values: Floats) -> Contrast:
         return causal.dose(without_covariates, values, doses).contrast
 
     for outcome in outcomes:
         for subgroup in subgroups(fitter, outcome):
-            counted = replace(subgroup, units=subgroup.units & complete)
-            values = np.where(counted.units, fitter.rows.outcome(outcome)[0], np.nan)
-            adjusted = partial(estimate, outcome, values, counted.segment is None)
-            yield fit_treatment(fitter, outcome, fitter.plan.method, counted, adjusted)
-            yield fit_treatment(fitter, outcome, "difference", counted, partial(unadjusted, values))
+            complete_subgroup = replace(subgroup, units=subgroup.units & is_complete)
+            all_values, _denominator = fitter.rows.outcome(outcome)
+            values = np.where(complete_subgroup.units, all_values, np.nan)
+            adjusted = partial(estimate, outcome, values, complete_subgroup.segment is None)
+            yield fit_treatment(fitter, outcome, fitter.plan.method, complete_subgroup, adjusted)
+            yield fit_treatment(fitter, outcome, "difference", complete_subgroup, partial(unadjusted, values))

@@ -27,18 +27,18 @@ STRONG_F = 10
 @check("instrument_strength")
 def instrument_strength(run: CheckedRun) -> Iterator[Finding]:
     """Warns of a weak instrument. The verdict stands, since the Anderson–Rubin interval holds for weak ones too."""
-    first_stages: dict[str, float | None] = {}
+    f_by_treatment: dict[str, float | None] = {}
     for fit in run.evidence.models.fits if run.evidence.models else ():
         if fit.instrumented and fit.segment is None:
-            first_stages.setdefault(fit.variant, fit.instrumented.first_stage_f)
-    for treatment, statistic in first_stages.items():
-        if statistic is None:
+            f_by_treatment.setdefault(fit.variant, fit.instrumented.first_stage_f)
+    for treatment, f_statistic in f_by_treatment.items():
+        if f_statistic is None:
             yield fine(f"The instruments fix {treatment} exactly.")
-        elif statistic >= STRONG_F:
-            yield fine(f"The first-stage F is {figure(statistic)}.")
+        elif f_statistic >= STRONG_F:
+            yield fine(f"The first-stage F is {figure(f_statistic)}.")
         else:
             yield warning(
-                f"The first-stage F is {figure(statistic)}. The instrument is weak: ignore the estimate and its "
+                f"The first-stage F is {figure(f_statistic)}. The instrument is weak: ignore the estimate and its "
                 "standard error, and read only the interval."
             )
 

@@ -25,7 +25,9 @@ class Randomized(Design):
             "all arms.",
             uses_cuped=True,
         ),
-        Estimator("difference", "Naive, unadjusted", "A difference in means, with each arm's own variance.", ()),
+        Estimator(
+            "difference", "Naive, unadjusted", "A difference in means, with each arm's own variance.", shown_beside=()
+        ),
     )
     from_moments = True
     checks = (instrument_strength,)
@@ -44,15 +46,15 @@ class Randomized(Design):
         if fitter.plan.experiment.treatment is None:
             return models
         fits = [
-            _effect_on_compliers(fitter, outcome, code)
+            _effect_on_compliers(fitter, outcome, variant_code)
             for outcome in outcomes
             if len(outcome.parts) == 1
-            for code, _ in fitter.comparison.variants
+            for variant_code, _ in fitter.comparison.variants
         ]
         return replace(models, fits=(*models.fits, *fits))
 
 
-def _effect_on_compliers(fitter: Fitter, outcome: Outcome, code: int) -> Fit:
+def _effect_on_compliers(fitter: Fitter, outcome: Outcome, variant_code: int) -> Fit:
     """Uses the variant with this code as the instrument for the treatment taken."""
     import numpy as np
 
@@ -60,18 +62,20 @@ def _effect_on_compliers(fitter: Fitter, outcome: Outcome, code: int) -> Fit:
     from liftwise.stats import causal
 
     experiment, treatment = fitter.plan.experiment, str(fitter.plan.experiment.treatment)
-    values = fitter.rows.outcome(outcome)[0]
+    values, _denominator = fitter.rows.outcome(outcome)
     if experiment.ramps:
-        values = np.where((fitter.shares[:, [0, code]] > 0).all(axis=1), values, np.nan)
+        could_get_either_arm = (fitter.shares[:, [0, variant_code]] > 0).all(axis=1)
+        values = np.where(could_get_either_arm, values, np.nan)
 
     def estimate() -> causal.Instrumented:
-        propensity, variant, comparable = fitter.pair(code)
+        propensity, variant, comparable = fitter.pair(variant_code)
         # The effect of the offer weights each phase of a ramp by n·p(1 - p). Overlap weights do the same.
         estimand: causal.Estimand = "overlap" if experiment.ramps else "ate"
-        counted = np.where(comparable, values, np.nan)
-        return causal.compliers(propensity, counted, fitter.numbers(treatment), variant, estimand)
+        comparable_values = np.where(comparable, values, np.nan)
+        return causal.compliers(propensity, comparable_values, fitter.numbers(treatment), variant, estimand)
 
-    fit = fit_variant(fitter, outcome, "iv", code, Subgroup(None, None, ~np.isnan(values)), estimate)
+    overall = Subgroup(None, None, ~np.isnan(values))  # No segment, and so no level.
+    fit = fit_variant(fitter, outcome, "iv", variant_code, overall, estimate)
     if len(fitter.comparison.variants) == 1:
         return replace(fit, variant=treatment)
     return replace(fit, variant=f"{treatment} ({fit.variant})")

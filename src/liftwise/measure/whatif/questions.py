@@ -17,19 +17,21 @@ def answer_what_if(evidence: Evidence, fitter: Fitter) -> Evidence:
     A question that cannot be answered gets a reason, and the others are answered all the same.
     """
     experiment, errors = fitter.plan.experiment, []
-    outcomes = [each for each in fitter.plan.outcomes if each.role == "primary" and each.name in evidence.metrics]
+    outcomes = [
+        outcome for outcome in fitter.plan.outcomes if outcome.role == "primary" and outcome.name in evidence.metrics
+    ]
     population, coverage = carry_over(fitter, outcomes) if experiment.population else ([], None)
     policies, supports = value_policies(fitter, outcomes) if experiment.policies else ([], [])
-    errors += [f"population: {each.reason}" for each in population if each.reason]
-    errors += [f"policies.{each.name}: {each.reason}" for each in policies if each.value is None]
-    scored: list[Accuracy] = []
+    errors += [f"population: {scenario.reason}" for scenario in population if scenario.reason]
+    errors += [f"policies.{scenario.name}: {scenario.reason}" for scenario in policies if scenario.value is None]
+    accuracies: list[Accuracy] = []
     predictions = experiment.predictions if fitter.plan.outcomes[0] in outcomes else ()
     for name in predictions:
         try:
-            scored += accuracy(fitter, outcomes[0], name, fitter.numbers(name))
+            accuracies += accuracy(fitter, outcomes[0], name, fitter.numbers(name))
         except (Unestimable, DataError) as reason:
             errors.append(f"predictions.{name}: {reason}")
-    found = WhatIfEvidence(
-        tuple(population), coverage, tuple(policies), tuple(supports), tuple(scored), tuple(dict.fromkeys(errors))
+    answers = WhatIfEvidence(
+        tuple(population), coverage, tuple(policies), tuple(supports), tuple(accuracies), tuple(dict.fromkeys(errors))
     )
-    return replace(evidence, supposed=found)
+    return replace(evidence, supposed=answers)

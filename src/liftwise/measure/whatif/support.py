@@ -9,16 +9,16 @@ from liftwise.stats.contrast import Contrast
 
 FEWEST_EFFECTIVE, FEW_EFFECTIVE = 10, 100
 """An effective sample size below the first is refused, and one below the second may get a warning."""
-UNCOVERED, PARTLY_UNCOVERED = 0.1, 0.02
+MOST_UNCOVERED, NOTABLE_UNCOVERED = 0.1, 0.02
 """If the data says nothing of this share of the units asked about, the answer is refused, or gets a warning."""
 
 
-def parts_of(scores: Scores) -> list[Scores]:
+def numerator_and_denominator(scores: Scores) -> list[Scores]:
     """Returns a metric's scores, followed by its denominator's if it is a ratio."""
     return [scores, scores.denominator] if scores.denominator else [scores]
 
 
-def as_skewed(gain: Contrast, effects: list[Contrast]) -> Contrast:
+def with_worst_skew(gain: Contrast, effects: list[Contrast]) -> Contrast:
     """Gives a gain the worst skewness and variance inflation among the arms' effects, whose residuals it shares."""
     inflation = max((effect.null_variance / effect.variance for effect in effects if effect.variance), default=0.0)
     return replace(
