@@ -23,18 +23,18 @@ def published(features: pd.DataFrame, rows: pd.DataFrame) -> Cohort:
     return Cohort(features, rows.z.to_numpy(), np.where(rows.z, rows.y1, rows.y0), effects, effects.mean())
 
 
-def _standard(values: np.ndarray) -> np.ndarray:
+def _standardised(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / (values.std() or 1)
 
 
 def _shape(rng, column: pd.Series) -> np.ndarray:
     """A random line, cubic, step or kink of a number, or random values for a category's levels."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return _standard(rng.normal(size=len(column.cat.categories))[column.cat.codes])
-    x = np.clip(_standard(column.to_numpy()), -4, 4)
+        return _standardised(rng.normal(size=len(column.cat.categories))[column.cat.codes])
+    x = np.clip(_standardised(column.to_numpy()), -4, 4)
     cut = np.quantile(x, rng.uniform(0.2, 0.8))
     cubic = np.polyval(rng.normal(size=4) * [0.15, 0.5, 1, 0], x)
-    return _standard([x, cubic, 1.0 * (x > cut), np.maximum(x - cut, 0)][rng.integers(4)])
+    return _standardised([x, cubic, 1.0 * (x > cut), np.maximum(x - cut, 0)][rng.integers(4)])
 
 
 def drawn(features: pd.DataFrame, run: int) -> Cohort:
@@ -44,14 +44,14 @@ def drawn(features: pd.DataFrame, run: int) -> Cohort:
 
     def term(order: int) -> np.ndarray:
         shapes = [_shape(rng, features[name]) + rng.normal() for name in rng.choice(active, order, False)]
-        return np.clip(_standard(np.prod(shapes, axis=0)), -5, 5)
+        return np.clip(_standardised(np.prod(shapes, axis=0)), -5, 5)
 
     terms = np.column_stack([term(order) for order in [1] * 12 + [2] * 5 + [3] * 2])
 
     def mix(share: float) -> np.ndarray:
         chosen = rng.random(terms.shape[1]) < share
         chosen[rng.integers(len(chosen))] = True
-        return _standard(terms @ (rng.standard_t(5, len(chosen)) * chosen))
+        return _standardised(terms @ (rng.standard_t(5, len(chosen)) * chosen))
 
     logit = rng.uniform(0.8, 1.8) * mix(0.4) + rng.uniform(-1.2, 0.2)
     chance = np.clip(expit(logit), 0.02, 0.98)
@@ -60,9 +60,9 @@ def drawn(features: pd.DataFrame, run: int) -> Cohort:
         corner = (sides[0] > np.median(sides[0])) & (sides[1] > np.median(sides[1]))
         chance[corner] = 0
     arms = (rng.random(len(features)) < chance).astype(np.int64)
-    baseline = _standard(mix(0.7) + rng.uniform(-0.6, 0.6) * _standard(logit))
+    baseline = _standardised(mix(0.7) + rng.uniform(-0.6, 0.6) * _standardised(logit))
     if run % 2:
-        baseline = _standard(baseline + 0.5 * np.exp(np.minimum(0.7 * mix(0.2), 2.5)))
+        baseline = _standardised(baseline + 0.5 * np.exp(np.minimum(0.7 * mix(0.2), 2.5)))
     effects = rng.uniform(2, 5) + [0, 1.5, 3][run % 3] * mix(0.25)
     outcome = rng.uniform(3, 5) * baseline + effects * arms + rng.standard_t(10, len(arms))
     return Cohort(features, arms, outcome, effects, effects.mean())
@@ -84,8 +84,10 @@ def main() -> None:
         for (kind, key), make in cohorts.items()
         for method in options.methods
     )
-    wanted = {"error": rms, "robust_error": rms, "cate_error": "mean", "covered": "mean", "seconds": "mean"}
-    summary = table.groupby(["outcomes", "method"], sort=False).agg({k: v for k, v in wanted.items() if k in table})
+    aggregations = {"error": rms, "robust_error": rms, "cate_error": "mean", "covered": "mean", "seconds": "mean"}
+    summary = table.groupby(["outcomes", "method"], sort=False).agg(
+        {column: aggregation for column, aggregation in aggregations.items() if column in table}
+    )
     print(summary.round(3).to_string())
 
 

@@ -42,28 +42,38 @@ def linear(rng, n, constant=False, width=10):
 
 
 def smooth(rng, n, constant=False, width=10):
-    x, c = _normal(rng, n, width), rng.uniform(0.7, 1.3, 6)
+    x, coefficients = _normal(rng, n, width), rng.uniform(0.7, 1.3, 6)
     wave, bump = np.sin(1.5 * x[:, 0]), np.exp(-(x[:, 1] ** 2 + x[:, 2] ** 2) / 2)
-    logit = 0.8 * c[0] * wave + 1.5 * c[1] * bump + 0.5 * c[2] * np.tanh(x[:, 3] + x[:, 4]) - 0.9
-    baseline = 1.5 * c[3] * wave + 3 * c[4] * bump + c[5] * np.logaddexp(0, x[:, 3] + x[:, 4])
+    logit = (
+        0.8 * coefficients[0] * wave
+        + 1.5 * coefficients[1] * bump
+        + 0.5 * coefficients[2] * np.tanh(x[:, 3] + x[:, 4])
+        - 0.9
+    )
+    baseline = (
+        1.5 * coefficients[3] * wave + 3 * coefficients[4] * bump + coefficients[5] * np.logaddexp(0, x[:, 3] + x[:, 4])
+    )
     return _cohort(rng, x, logit, baseline, 1 + np.sin(x[:, 1]), 1.0, constant)
 
 
 def steps(rng, n, constant=False, width=10):
     """Thresholds on skewed features."""
-    x, c = np.exp(_normal(rng, n, width)), rng.uniform(0.7, 1.3, 8)
+    x, coefficients = np.exp(_normal(rng, n, width)), rng.uniform(0.7, 1.3, 8)
     cuts = np.exp(rng.uniform(-0.7, 0.7, 5))
-    on = (x[:, :5] > cuts).astype(float)
-    on = np.column_stack([on[:, :3], on[:, 3] * on[:, 4]])
-    logit, baseline = on @ (c[:4] * [0.9, 0.7, -0.7, 0.9]) - 0.9, on @ (c[4:] * [2, 1.5, -1.5, 2])
+    is_above = (x[:, :5] > cuts).astype(float)
+    is_above = np.column_stack([is_above[:, :3], is_above[:, 3] * is_above[:, 4]])
+    logit, baseline = (
+        is_above @ (coefficients[:4] * [0.9, 0.7, -0.7, 0.9]) - 0.9,
+        is_above @ (coefficients[4:] * [2, 1.5, -1.5, 2]),
+    )
     return _cohort(rng, x, logit, baseline, 0.5 + (x[:, 0] > 1), 1.0, constant)
 
 
 def interactions(rng, n, constant=False, width=10):
     """Products and kinks, mostly with no main effects."""
-    x, c = _normal(rng, n, width, 0.0), rng.uniform(0.7, 1.3, 6)
+    x, coefficients = _normal(rng, n, width, 0.0), rng.uniform(0.7, 1.3, 6)
     parts = np.column_stack([x[:, 0] * x[:, 1], np.maximum(x[:, 2], 0) * x[:, 3], np.abs(x[:, 4] - x[:, 5]) - 1.1])
-    logit, baseline = 2.5 * np.tanh(parts @ (0.2 * c[:3])), parts @ (1.2 * c[3:]) + x[:, 6]
+    logit, baseline = 2.5 * np.tanh(parts @ (0.2 * coefficients[:3])), parts @ (1.2 * coefficients[3:]) + x[:, 6]
     return _cohort(rng, x, logit, baseline, 1 + 0.5 * x[:, 0] * x[:, 2], 1.0, constant)
 
 
@@ -72,24 +82,26 @@ def categories(rng, n, constant=False):
     x = _normal(rng, n, 6)
     plan = rng.integers(0, 4, n)
     region = rng.choice(30, n, p=(odds := 1 / np.arange(3, 33)) / odds.sum())
-    hidden = rng.random((n, 2)) < expit(x[:, [2]] - 1.4)
+    is_missing = rng.random((n, 2)) < expit(x[:, [2]] - 1.4)
     by_plan, by_region = rng.normal(size=4), rng.normal(size=30)
-    seen = np.where(hidden, 0, x[:, :2])
-    shared = 0.6 * by_plan[plan] + np.where(hidden[:, 1], 0.5, 0.7 * by_region[region]) + hidden[:, 0]
-    logit = 0.6 * shared + 0.4 * seen[:, 0] - 0.4
-    baseline = 1.5 * shared + seen[:, 0] * (1 + (plan == 0)) + 0.5 * x[:, 3]
+    observed = np.where(is_missing, 0, x[:, :2])
+    shared = 0.6 * by_plan[plan] + np.where(is_missing[:, 1], 0.5, 0.7 * by_region[region]) + is_missing[:, 0]
+    logit = 0.6 * shared + 0.4 * observed[:, 0] - 0.4
+    baseline = 1.5 * shared + observed[:, 0] * (1 + (plan == 0)) + 0.5 * x[:, 3]
     features = pd.DataFrame(x).add_prefix("x")
-    features.loc[hidden[:, 0], "x0"] = np.nan
+    features.loc[is_missing[:, 0], "x0"] = np.nan
     features["plan"] = pd.Categorical.from_codes(plan, list("abcd"))
-    features["region"] = pd.Categorical.from_codes(np.where(hidden[:, 1], -1, region), range(30))
+    features["region"] = pd.Categorical.from_codes(np.where(is_missing[:, 1], -1, region), range(30))
     return _cohort(rng, features, logit, baseline, 0.75 + (plan == 1), 1.0, constant)
 
 
 def noise(rng, n, constant=False, width=50):
     """Five features matter, less and less; the rest are noise."""
-    x, c = _normal(rng, n, width), rng.uniform(0.7, 1.3, (2, 5)) / np.arange(1, 6)
+    x, coefficients = _normal(rng, n, width), rng.uniform(0.7, 1.3, (2, 5)) / np.arange(1, 6)
     parts = np.column_stack([x[:, 0], np.abs(x[:, 7]), x[:, 14], x[:, 21] > 0, x[:, 28]])
-    return _cohort(rng, x, 0.8 * parts @ c[0] - 0.6, 2 * parts @ c[1], 1 + 0.5 * x[:, 0], 1.0, constant)
+    return _cohort(
+        rng, x, 0.8 * parts @ coefficients[0] - 0.6, 2 * parts @ coefficients[1], 1 + 0.5 * x[:, 0], 1.0, constant
+    )
 
 
 def poor_overlap(rng, n, constant=False, width=10):

@@ -18,17 +18,18 @@ def liftwise(cohort: Cohort, with_effects: bool) -> dict:
     from liftwise.stats import causal
     from liftwise.stats.inference import Look, with_safe_variance
 
-    design = causal.PropensityModel(causal.Sample(cohort.features), cohort.arms, ["control", "treated"])
-    scores = design.aipw(cohort.outcome)
-    found = scores.contrast()
-    result = {"estimate": found.effect, "refused": causal.overlap(design).status == "fail"}
+    propensity = causal.PropensityModel(causal.Sample(cohort.features), cohort.arms, ["control", "treated"])
+    scores = propensity.aipw(cohort.outcome)
+    contrast = scores.contrast()
+    result = {"estimate": contrast.effect, "refused": causal.overlap(propensity).status == "fail"}
     try:
-        found = with_safe_variance(found, Look())
+        contrast = with_safe_variance(contrast, Look())
     except Unestimable:  # Too skewed. Its plain interval is still counted, so that refusing cannot raise coverage.
         result["refused"] = True
-    result["margin"] = stdtrit(found.df, 0.975) * found.se
+    result["margin"] = stdtrit(contrast.df, 0.975) * contrast.se
     if with_effects:
-        result["effects"] = causal.cate(scores)[1].predict(cohort.features)
+        _, effect_model = causal.cate(scores)
+        result["effects"] = effect_model.predict(cohort.features)
     return result
 
 

@@ -14,8 +14,12 @@ def show(name: str, found: Contrast, published: str, digits: int = 0) -> None:
     print(f"{name:34} {found.effect:,.{digits}f} ({found.se:,.{digits}f})   published {published}", flush=True)
 
 
-def design(features: pd.DataFrame, arms: pd.Series, learner: str = "auto", seed: int = 0) -> causal.PropensityModel:
-    return causal.PropensityModel(causal.Sample(features, None, learner, seed), arms.to_numpy(np.int64), ["0", "1"])
+def propensity_model(
+    features: pd.DataFrame, arms: pd.Series, learner: str = "auto", seed: int = 0
+) -> causal.PropensityModel:
+    return causal.PropensityModel(
+        causal.Sample(features, learner=learner, seed=seed), arms.to_numpy(np.int64), ["0", "1"]
+    )
 
 
 def values(column: pd.Series) -> np.ndarray:
@@ -26,9 +30,9 @@ def nhefs(data: pd.DataFrame) -> None:
     numbers = data[["age", "smokeintensity", "smokeyrs", "wt71"]].astype(float)
     levels = data[["sex", "race", "education", "exercise", "active"]].astype("category")
     features, y = pd.concat([numbers, numbers.pow(2).add_suffix("2"), levels], axis=1), values(data.wt82_71)
-    show("NHEFS, crude", design(data[[]], data.qsmk).ipw(y).contrast(), "2.54", 3)
-    show("NHEFS, IPW, linear", design(features, data.qsmk, "linear").ipw(y).contrast(), "3.44", 3)
-    show("NHEFS, AIPW, auto", design(numbers.join(levels), data.qsmk).aipw(y).contrast(), "-", 3)
+    show("NHEFS, crude", propensity_model(data[[]], data.qsmk).ipw(y).contrast(), "2.54", 3)
+    show("NHEFS, IPW, linear", propensity_model(features, data.qsmk, "linear").ipw(y).contrast(), "3.44", 3)
+    show("NHEFS, AIPW, auto", propensity_model(numbers.join(levels), data.qsmk).aipw(y).contrast(), "-", 3)
     price = np.where(data.price82.isna(), np.nan, data.price82 >= 1.5)
     found = causal.instrumented(causal.Sample(data[[]]), y, values(data.qsmk), price)
     show("NHEFS, price as instrument", found.contrast, "2.396, F 0.82", 3)
@@ -37,16 +41,16 @@ def nhefs(data: pd.DataFrame) -> None:
 
 def card(data: pd.DataFrame) -> None:
     names = ["exper", "expersq", "black", "south", "smsa", "smsa66", *(f"reg66{i}" for i in range(2, 10))]
-    sample, y, d = causal.Sample(data[names], learner="linear"), values(data.lwage), values(data.educ)
-    show("Card, OLS", causal.dose(sample, y, d).contrast, "0.07469", 5)
-    found = causal.instrumented(sample, y, d, values(data.nearc4))
+    sample, log_wage, schooling = causal.Sample(data[names], learner="linear"), values(data.lwage), values(data.educ)
+    show("Card, OLS", causal.dose(sample, log_wage, schooling).contrast, "0.07469", 5)
+    found = causal.instrumented(sample, log_wage, schooling, values(data.nearc4))
     show("Card, IV", found.contrast, "0.1315038 (0.0541)", 7)
     print(f"  robust Anderson–Rubin {np.round(found.confidence_set(0.05), 3)}")
 
 
 def pension(data: pd.DataFrame, seed: int) -> None:
     names = ["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
-    cohort, y = design(data[names], data.e401, seed=seed), values(data.net_tfa)
+    cohort, y = propensity_model(data[names], data.e401, seed=seed), values(data.net_tfa)
     show(
         f"401(k), seed {seed}, partially linear",
         causal.dose(cohort.sample, y, values(data.e401)).contrast,
@@ -58,7 +62,7 @@ def pension(data: pd.DataFrame, seed: int) -> None:
 
 def lalonde(data: pd.DataFrame, seed: int) -> None:
     data = data[((data["sample"] == "nsw_dw") & (data.treat == 1)) | (data["sample"] == "cps_controls")]
-    cohort = design(data.drop(columns=["treat", "re78", "sample"]), data.treat, seed=seed)
+    cohort = propensity_model(data.drop(columns=["treat", "re78", "sample"]), data.treat, seed=seed)
     show(f"LaLonde, seed {seed}, CPS, ATT", cohort.aipw(values(data.re78), "att").contrast(), "1,794 (671)")
     print("  overlap", {estimand: causal.overlap(cohort, estimand).status for estimand in ("att", "ate")})
 

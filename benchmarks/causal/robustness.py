@@ -22,12 +22,14 @@ def double_robustness(runs: int, n: int = 2_000) -> None:
         y = arms + x**2 + x + rng.normal(size=n)
         frames = {"right": pd.DataFrame({"x": x, "square": x**2}), "wrong": pd.DataFrame({"x": x})}
         samples = {name: causal.Sample(frame, learner="linear") for name, frame in frames.items()}
-        for propensity, sample in samples.items():
-            design = causal.PropensityModel(sample, arms, LABELS)
-            for outcome, other in samples.items():
-                found = design.aipw(y, predictions=causal.regress(other, y, arms).held_out).contrast()
-                covered = abs(found.effect - 1) < stdtrit(found.df, 0.975) * found.se
-                rows.append((propensity, outcome, found.effect - 1, covered))
+        for propensity, propensity_sample in samples.items():
+            propensity_model = causal.PropensityModel(propensity_sample, arms, LABELS)
+            for outcome, outcome_sample in samples.items():
+                contrast = propensity_model.aipw(
+                    y, predictions=causal.regress(outcome_sample, y, arms).held_out
+                ).contrast()
+                covered = abs(contrast.effect - 1) < stdtrit(contrast.df, 0.975) * contrast.se
+                rows.append((propensity, outcome, contrast.effect - 1, covered))
     table = pd.DataFrame(rows, columns=["propensity", "outcome", "bias", "covered"])
     print(table.groupby(["propensity", "outcome"]).mean().round(3).to_string(), flush=True)
 
@@ -37,15 +39,18 @@ def heterogeneity(runs: int, n: int) -> None:
     families = ["linear", "smooth", "steps", "interactions", "categories", "revenue"]
     rows = []
     for run in range(runs):
-        cohort = draw(families[run % 6], n, run, constant=True)
+        cohort = draw(families[run % len(families)], n, run, constant=True)
         arms, y, known = cohort.arms, cohort.outcome, None
-        if run // 6 % 2:
+        if run // len(families) % 2:
             arms, known = np.random.default_rng(run).integers(0, 2, n), np.full((n, 2), 0.5)
             y = y + cohort.average * (arms - cohort.arms)
         summary, _ = causal.cate(causal.PropensityModel(causal.Sample(cohort.features), arms, LABELS, known).aipw(y))
         groups = [group.contrast for group in summary.groups]
-        band = [causal.joint_critical_value(0.05, len(groups), group.df) * group.se for group in groups]
-        covered = all(abs(g.effect - cohort.average) < width for g, width in zip(groups, band, strict=True))
+        half_widths = [causal.joint_critical_value(0.05, len(groups), group.df) * group.se for group in groups]
+        covered = all(
+            abs(group.effect - cohort.average) < half_width
+            for group, half_width in zip(groups, half_widths, strict=True)
+        )
         rate = summary.targeting.rate
         design = "observational" if known is None else "randomised"
         rows.append((design, summary.p_value < 0.05, covered, abs(rate.effect) <= 1.96 * rate.se))
@@ -60,13 +65,13 @@ def doses(runs: int, n: int = 4_000) -> None:
         rng = np.random.default_rng([9, run])
         x, (hidden, *noise) = rng.normal(size=(n, 8)), rng.normal(size=(4, n))
         parts = np.column_stack([np.sin(1.5 * x[:, 0]), x[:, 1] * x[:, 2], x[:, 3] > 0.4, np.abs(x[:, 4])])
-        in_z, in_dose, in_y = rng.uniform(0.3, 1, (3, 4)) @ parts.T
-        z = in_z + noise[0]
-        d = in_dose + 0.4 * z + hidden + noise[1]
-        y, sample = d + 2 * in_y + noise[2], causal.Sample(pd.DataFrame(x).add_prefix("x"))
-        found = causal.dose(sample, y, d).contrast
-        rows.append(("dose", found.effect - 1, abs(found.effect - 1) < stdtrit(found.df, 0.975) * found.se))
-        fit = causal.instrumented(sample, y + hidden, d, z)
+        instrument_confounding, treatment_confounding, outcome_confounding = rng.uniform(0.3, 1, (3, 4)) @ parts.T
+        instrument = instrument_confounding + noise[0]
+        treatment = treatment_confounding + 0.4 * instrument + hidden + noise[1]
+        y, sample = treatment + 2 * outcome_confounding + noise[2], causal.Sample(pd.DataFrame(x).add_prefix("x"))
+        contrast = causal.dose(sample, y, treatment).contrast
+        rows.append(("dose", contrast.effect - 1, abs(contrast.effect - 1) < stdtrit(contrast.df, 0.975) * contrast.se))
+        fit = causal.instrumented(sample, y + hidden, treatment, instrument)
         rows.append(("instrument", fit.contrast.effect - 1, fit.p_value(1) > 0.05))
     print(pd.DataFrame(rows, columns=["method", "bias", "covered"]).groupby("method").mean().round(3).to_string())
 

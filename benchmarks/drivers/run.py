@@ -18,7 +18,7 @@ import liftwise
 from benchmarks.drivers import worlds
 
 
-def ours(frame, **options):
+def liftwise_selection(frame, **options):
     found = liftwise.drivers(frame, "y", **options)
     return set(found.feature[found.selected])
 
@@ -30,19 +30,23 @@ def lasso(frame):
 
 def permutation(frame):
     """Default LightGBM; selected where the held-out loss rises by more than twice its spread over shuffles."""
-    x, cut = frame.drop(columns="y"), int(0.7 * len(frame))
-    model = LGBMRegressor(verbose=-1, n_jobs=1).fit(x[:cut], frame.y[:cut])
-    found = permutation_importance(model, x[cut:], frame.y[cut:], n_repeats=5, random_state=0)
-    return set(x.columns[found.importances_mean > 2 * found.importances_std])
+    x, training_rows = frame.drop(columns="y"), int(0.7 * len(frame))
+    model = LGBMRegressor(verbose=-1, n_jobs=1).fit(x[:training_rows], frame.y[:training_rows])
+    importances = permutation_importance(model, x[training_rows:], frame.y[training_rows:], n_repeats=5, random_state=0)
+    return set(x.columns[importances.importances_mean > 2 * importances.importances_std])
 
 
 def granger(frame, lags):
     """F-tests of each series' lags in one linear model, under Benjamini and Hochberg's control."""
     names = [name for name in frame if name.startswith("x")]
     past = pd.concat({name: frame[name].shift(list(range(1, lags + 1))) for name in [*names, "y"]}, axis=1)[lags:]
-    whole = sm.OLS(frame.y[lags:], sm.add_constant(past.to_numpy())).fit()
-    without = (sm.OLS(frame.y[lags:], sm.add_constant(past.drop(columns=name).to_numpy())).fit() for name in names)
-    return set(np.array(names)[multipletests([whole.compare_f_test(each)[1] for each in without], method="fdr_bh")[0]])
+    full_model = sm.OLS(frame.y[lags:], sm.add_constant(past.to_numpy())).fit()
+    restricted_models = (
+        sm.OLS(frame.y[lags:], sm.add_constant(past.drop(columns=name).to_numpy())).fit() for name in names
+    )
+    p_values = [p_value for _f, p_value, _df in map(full_model.compare_f_test, restricted_models)]
+    is_selected, *_ = multipletests(p_values, method="fdr_bh")
+    return set(np.array(names)[is_selected])
 
 
 def compare(title, world, methods, runs):
@@ -58,7 +62,7 @@ def compare(title, world, methods, runs):
 
 
 def graphs(_):
-    methods = {"liftwise": ours, "lasso": lasso, "permutation": permutation}
+    methods = {"liftwise": liftwise_selection, "lasso": lasso, "permutation": permutation}
     for options in ({}, {"bent": True}, {"noise": "lognormal"}):
         compare(f"graph {options}", lambda random, options=options: worlds.graph(random, **options), methods, 50)
 
@@ -71,7 +75,9 @@ def series(_):
         ({"calendar": True, "count": 20, "steps": 40}, 2, 100),
         ({"driven": True}, 3, 50),
     ):
-        methods = {"liftwise": lambda frame, lags=lags: ours(frame, time="day", series="store", lags=lags)}
+        methods = {
+            "liftwise": lambda frame, lags=lags: liftwise_selection(frame, time="day", series="store", lags=lags)
+        }
         methods |= {} if "count" in options else {"granger": lambda frame, lags=lags: granger(frame, lags)}
         compare(f"series {options}", lambda random, options=options: worlds.series(random, **options), methods, runs)
 
@@ -89,13 +95,16 @@ def edges(data, causes, time, series):
 
 
 def score(title, tables):
-    every = pd.concat(tables)
-    print(f"{title}: {len(tables)} targets, {every.true.sum()} true edges")
+    all_edges = pd.concat(tables)
+    print(f"{title}: {len(tables)} targets, {all_edges.true.sum()} true edges")
     for name, p_value, selected in (("liftwise", "p_value", "selected"), ("VAR(1)", "linear", "linear_selected")):
-        false = np.mean([(each[selected] & ~each.true).sum() / max(each[selected].sum(), 1) for each in tables])
+        false_discovery_rate = np.mean(
+            [(table[selected] & ~table.true).sum() / max(table[selected].sum(), 1) for table in tables]
+        )
         print(
-            f"  {name}: AUROC {roc_auc_score(every.true, -every[p_value]):.3f}, false discovery rate {false:.3f}, "
-            f"{every[selected].sum()} selected, recall {every[selected][every.true].mean():.3f}",
+            f"  {name}: AUROC {roc_auc_score(all_edges.true, -all_edges[p_value]):.3f}, "
+            f"false discovery rate {false_discovery_rate:.3f}, "
+            f"{all_edges[selected].sum()} selected, recall {all_edges[selected][all_edges.true].mean():.3f}",
             flush=True,
         )
 
@@ -115,7 +124,9 @@ def networks(_, runs=8):
 def beside_truth(frame, mean, **options):
     """The selected features, with the true change in `mean` as each goes from its `low` to its `high`."""
     found = liftwise.drivers(frame, "y", **options).query("selected")
-    moves = [[frame.assign(**{each.feature: end}) for end in (each.low, each.high)] for each in found.itertuples()]
+    moves = [
+        [frame.assign(**{driver.feature: end}) for end in (driver.low, driver.high)] for driver in found.itertuples()
+    ]
     return found.assign(truth=[(mean(high) - mean(low)).mean() for low, high in moves])
 
 
@@ -124,8 +135,10 @@ def effects(_, runs=100):
     for _ in range(runs):
         tables.append(beside_truth(*worlds.responses(random)))
         tables.append(beside_truth(worlds.followers(random)[0], lambda t: 0.3 * t.ads, time="day", series="store"))
-    every = pd.concat(tables).eval("covered = ci_low <= truth <= ci_high\nerror = effect - truth").groupby("feature")
-    print(every[["covered", "truth", "error"]].mean().assign(selected=every.size()).round(3).to_string())
+    by_feature = (
+        pd.concat(tables).eval("covered = ci_low <= truth <= ci_high\nerror = effect - truth").groupby("feature")
+    )
+    print(by_feature[["covered", "truth", "error"]].mean().assign(selected=by_feature.size()).round(3).to_string())
 
 
 def dream(folder):
@@ -134,15 +147,18 @@ def dream(folder):
     score("DREAM3", edges(data, causes, "Time", "trajectory"))
 
 
-def speed(_, timed=3):
+def speed(_, timed_features=3):
     """CPU time. Every refit costs the same, so only some features' are run, and the time is scaled up."""
     frame, truth = worlds.graph(np.random.default_rng(3), 100_000, 50)
     start = process_time()
-    is_right, middle = ours(frame) == truth, process_time()
-    for name in frame.columns[:timed]:
+    is_right, middle = liftwise_selection(frame) == truth, process_time()
+    for name in frame.columns[:timed_features]:
         cross_val_predict(LGBMRegressor(verbose=-1, n_jobs=1), frame.drop(columns=[name, "y"]), frame.y, cv=5)
-    own, refits = middle - start, (process_time() - middle) * 50 / timed
-    print(f"liftwise {own:.1f} s (right: {is_right}); 50 × 5 refits {refits:.0f} s; ratio {own / refits:.3f}")
+    liftwise_seconds, refit_seconds = middle - start, (process_time() - middle) * (frame.shape[1] - 1) / timed_features
+    print(
+        f"liftwise {liftwise_seconds:.1f} s (right: {is_right}); "
+        f"50 × 5 refits {refit_seconds:.0f} s; ratio {liftwise_seconds / refit_seconds:.3f}"
+    )
 
 
 if __name__ == "__main__":

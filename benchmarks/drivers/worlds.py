@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 
+SERIES_BURN_IN, PANEL_BURN_IN = 50, 20
+"""This many first steps are simulated and dropped, so that a series forgets where it started."""
 
-def _standard(values):
+
+def _standardised(values):
     return (values - values.mean()) / values.std()
 
 
@@ -14,19 +17,21 @@ def graph(random, rows=2000, width=20, bent=False, noise="normal"):
     curved functions and products of each other."""
     links = [lambda v: v, np.tanh, np.abs, lambda v: np.sin(2 * v)] if bent else [lambda v: v]
     x = random.normal(size=(rows, width))
-    for j in range(1, width):
-        causes = random.choice(j, min(j, 2), replace=False)
-        pull = sum(random.choice([-1, 1]) * _standard(links[random.integers(len(links))](x[:, k])) for k in causes)
+    for feature in range(1, width):
+        causes = random.choice(feature, min(feature, 2), replace=False)
+        pull = sum(
+            random.choice([-1, 1]) * _standardised(links[random.integers(len(links))](x[:, cause])) for cause in causes
+        )
         if bent and random.random() < 0.3:
             pull = x[:, causes].prod(axis=1)
-        x[:, j] = _standard(x[:, j] + random.uniform(0.5, 1.2) * pull / (pull.std() or 1))
-    a, b, c, d, e = parents = random.choice(width, 5, replace=False)
-    shares = random.uniform(0.04, 0.12, 4)
-    terms = [x[:, a], -x[:, b], x[:, c] ** 2, x[:, d] * x[:, e]]
+        x[:, feature] = _standardised(x[:, feature] + random.uniform(0.5, 1.2) * pull / (pull.std() or 1))
+    rising, falling, u_shaped, first_factor, second_factor = parents = random.choice(width, 5, replace=False)
+    variance_shares = random.uniform(0.04, 0.12, 4)
+    terms = [x[:, rising], -x[:, falling], x[:, u_shaped] ** 2, x[:, first_factor] * x[:, second_factor]]
     errors = random.normal(size=rows) if noise == "normal" else random.lognormal(size=rows)
-    y = sum(np.sqrt(share) * _standard(term) for share, term in zip(shares, terms, strict=True))
-    frame = pd.DataFrame(x).add_prefix("x").assign(y=y + np.sqrt(1 - shares.sum()) * _standard(errors))
-    return frame, {f"x{j}" for j in parents}
+    y = sum(np.sqrt(share) * _standardised(term) for share, term in zip(variance_shares, terms, strict=True))
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=y + np.sqrt(1 - variance_shares.sum()) * _standardised(errors))
+    return frame, {f"x{feature}" for feature in parents}
 
 
 def series(random, steps=500, width=8, memory=0.8, driven=False, calendar=False, count=1):
@@ -35,12 +40,12 @@ def series(random, steps=500, width=8, memory=0.8, driven=False, calendar=False,
     each has its own level."""
     frames = []
     for name in range(count):
-        x, y = random.normal(size=(steps + 50, width)), random.normal(size=steps + 50)
-        for t in range(3, steps + 50):
+        x, y = random.normal(size=(steps + SERIES_BURN_IN, width)), random.normal(size=steps + SERIES_BURN_IN)
+        for t in range(3, steps + SERIES_BURN_IN):
             x[t] = memory * x[t - 1] + np.sqrt(max(1 - memory**2, 0.05)) * x[t]
             pull = 0.4 * x[t - 1, 0] ** 2 + 0.7 * np.sin(2.5 * x[t - 2, 1]) + 0.7 * np.tanh(x[t - 3, 2])
             y[t] += 0.5 * y[t - 1] + pull if driven else memory * y[t - 1]
-        frame = pd.DataFrame(x[50:]).add_prefix("x").assign(y=y[50:])
+        frame = pd.DataFrame(x[SERIES_BURN_IN:]).add_prefix("x").assign(y=y[SERIES_BURN_IN:])
         if calendar:
             days = np.arange(steps)
             shared = 4 * days / steps + np.array([0, -1, -1, 0, 1, 2, 2])[days % 7] + 3 * random.normal()
@@ -54,26 +59,38 @@ def network(random, count=40, steps=20, width=50, levels=0.0, upset=0.0, blur=0.
     saturating curve, so that the outcome feeds back. `levels` is the spread of each run's own resting point, which
     all its variables share in part; `upset`, of its distance from there at the start; `blur`, of measurement error;
     `shared`, of a shock to all its variables at once. Returns the frame and each variable's drivers."""
-    causes = np.array([random.choice(np.delete(np.arange(width), j), 2, replace=False) for j in range(width)])
+    causes = np.array(
+        [random.choice(np.delete(np.arange(width), variable), 2, replace=False) for variable in range(width)]
+    )
     slopes = (1 - memory) * random.uniform(0.2, 0.6, (width, 2)) * random.choice([-1, 1], (width, 2))
     is_bent, memory = random.random((width, 2)) < 0.5, memory + (1 - memory) * random.uniform(-0.4, 0.4, width)
-    x = random.normal(size=(steps + 20, count, width)) + shared * random.normal(size=(steps + 20, count, 1))
-    for t in range(1, steps + 20):
+    x = random.normal(size=(steps + PANEL_BURN_IN, count, width)) + shared * random.normal(
+        size=(steps + PANEL_BURN_IN, count, 1)
+    )
+    for t in range(1, steps + PANEL_BURN_IN):
         past = x[t - 1][:, causes]
         x[t] += memory * x[t - 1] + (slopes * np.where(is_bent, 1.5 * np.tanh(past), past)).sum(axis=2)
-        x[t] += (t == 20) * upset * random.normal(size=(count, width))
-    rest = levels * (random.normal(size=(count, 1)) + random.normal(size=(count, width))) / np.sqrt(2)
-    seen = x[20:] + rest + blur * random.normal(size=(steps, count, width))
-    frame = pd.DataFrame(seen.reshape(-1, width)).add_prefix("x")
-    return _timed(frame, count, steps), {f"x{j}": {f"x{k}" for k in causes[j]} for j in range(width)}
+        shock = upset * random.normal(size=(count, width))
+        if t == PANEL_BURN_IN:
+            x[t] += shock
+    resting_points = levels * (random.normal(size=(count, 1)) + random.normal(size=(count, width))) / np.sqrt(2)
+    measured = x[PANEL_BURN_IN:] + resting_points + blur * random.normal(size=(steps, count, width))
+    frame = pd.DataFrame(measured.reshape(-1, width)).add_prefix("x")
+    return _with_day_and_store(frame, count, steps), {
+        f"x{variable}": {f"x{cause}" for cause in causes[variable]} for variable in range(width)
+    }
 
 
 def responses(random, rows=1000):
     """A table whose outcome is a known function of correlated features, with uneven noise; and that function."""
 
-    def mean(t):
+    def mean(table):
         return (
-            0.4 * t.line + np.tanh(t.curve) + 0.8 * (t.step > 0.3) + t.pair * (0.5 + 0.4 * t.line) + (t.plan == "c") / 2
+            0.4 * table.line
+            + np.tanh(table.curve)
+            + 0.8 * (table.step > 0.3)
+            + table.pair * (0.5 + 0.4 * table.line)
+            + (table.plan == "c") / 2
         )
 
     x = random.normal(size=(rows, 5)) + 0.7 * random.normal(size=(rows, 1))
@@ -86,17 +103,17 @@ def responses(random, rows=1000):
 def followers(random, count=300, steps=8):
     """Short series with levels of their own. `ads` adds 0.3 to the next step's outcome; `follower` only follows the
     outcome, and `twin` only shares its shocks."""
-    ads, follower, twin, y = random.normal(size=(4, steps + 20, count))
+    ads, follower, twin, y = random.normal(size=(4, steps + PANEL_BURN_IN, count))
     twin += y
-    for t in range(1, steps + 20):
+    for t in range(1, steps + PANEL_BURN_IN):
         ads[t] += 0.5 * ads[t - 1]
         follower[t] += 0.5 * follower[t - 1] + y[t - 1]
         twin[t] += 0.8 * twin[t - 1]
         y[t] += 0.5 * y[t - 1] + 0.3 * ads[t - 1]
     level, columns = 2 * random.normal(size=count), {"ads": ads, "follower": follower, "twin": twin, "y": y}
-    frame = pd.DataFrame({name: (values[20:] + level).ravel() for name, values in columns.items()})
-    return _timed(frame, count, steps), {"ads"}
+    frame = pd.DataFrame({name: (values[PANEL_BURN_IN:] + level).ravel() for name, values in columns.items()})
+    return _with_day_and_store(frame, count, steps), {"ads"}
 
 
-def _timed(frame, count, steps):
+def _with_day_and_store(frame, count, steps):
     return frame.assign(day=np.repeat(np.arange(steps), count), store=np.tile(np.arange(count), steps))

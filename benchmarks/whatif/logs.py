@@ -38,16 +38,16 @@ def oracle(frame):
     treated = frame.arm == "treated"
     scores = effect(frame) + (2 * treated - 1) * (frame.y - baseline(frame) - treated * effect(frame)) / frame.chance
     gains = {"control": scores * (frame.x > 0), "treated": -scores * (frame.x <= 0)}
-    return {against: (each.mean(), each.sem()) for against, each in gains.items()}
+    return {against: (gain.mean(), gain.sem()) for against, gain in gains.items()}
 
 
 def truths(count=1_000_000):
     """The rule's gain on each arm for all, and the effect in the shifted population."""
     random = np.random.default_rng(0)
-    own = units(random, count)
-    gain = (effect(own) * (own.x > 0)).mean()
+    logged_units = units(random, count)
+    gain = (effect(logged_units) * (logged_units.x > 0)).mean()
     return {
         "control": gain,
-        "treated": gain - effect(own).mean(),
+        "treated": gain - effect(logged_units).mean(),
         "population": effect(units(random, count, True)).mean(),
     }

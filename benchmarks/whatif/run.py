@@ -11,6 +11,8 @@ from sklearn.tree import DecisionTreeRegressor
 import liftwise
 from benchmarks.whatif import logs
 
+LOGS_WITH_POPULATION = 150
+
 
 def tail(draws=1_000_000):
     z = np.random.default_rng(0).exponential(size=draws)
@@ -21,18 +23,25 @@ def tail(draws=1_000_000):
 
 
 def coverage(runs):
-    """Observational logs get three times the runs, and the first 150 logs of each design are asked for a population."""
+    """Observational logs get three times the runs, and only the first logs of a design get a population."""
     truths, rows = logs.truths(), []
     for design, keys in logs.DESIGNS.items():
         random = np.random.default_rng(1)
         for run in range(runs * (3 if design == "observational" else 1)):
             population, log = logs.units(random, 2000, shifted=True), logs.log(random, design)
-            asked = {"policies": {"rule": logs.RULE}} | ({"population": population} if run < 150 else {})
-            readout = liftwise.analyze(log, **logs.KEYS, **keys, **asked)
-            for each in pd.concat([readout.policies, readout.population.assign(against="population")]).itertuples():
-                truth = truths[each.against]
-                figures = each.ci_low <= truth <= each.ci_high, each.estimate - truth, each.se, np.isnan(each.estimate)
-                rows.append((design, each.against, each.method, *figures))
+            questions = {"policies": {"rule": logs.RULE}} | (
+                {"population": population} if run < LOGS_WITH_POPULATION else {}
+            )
+            readout = liftwise.analyze(log, **logs.KEYS, **keys, **questions)
+            for scenario in pd.concat([readout.policies, readout.population.assign(against="population")]).itertuples():
+                truth = truths[scenario.against]
+                figures = (
+                    scenario.ci_low <= truth <= scenario.ci_high,
+                    scenario.estimate - truth,
+                    scenario.se,
+                    np.isnan(scenario.estimate),
+                )
+                rows.append((design, scenario.against, scenario.method, *figures))
             for against, (estimate, se) in logs.oracle(log).items():
                 error = estimate - truths[against]
                 rows.append((design, against, "true models", abs(error) <= 1.96 * se, error, se, False))
@@ -44,11 +53,17 @@ def coverage(runs):
 def hillstrom(folder):
     """A tree for each e-mail's effect on visits is learnt on one half, written as SQL, and valued on the other."""
     data = pd.read_csv(folder / "hillstrom.csv.gz").sample(frac=1, random_state=0)
-    learn, held = data[: len(data) // 2], data[len(data) // 2 :]
+    learning_half, held_out_half = data[: len(data) // 2], data[len(data) // 2 :]
     columns, arms = ["recency", "history", "mens", "womens", "newbie"], sorted(data.segment.unique())
-    rewards = np.column_stack([3 * (learn.segment == arm) * (learn.visit - learn.visit.mean()) for arm in arms])
+    # The arms are equally likely, so a unit's inverse propensity weight is their number.
+    rewards = np.column_stack(
+        [
+            len(arms) * (learning_half.segment == arm) * (learning_half.visit - learning_half.visit.mean())
+            for arm in arms
+        ]
+    )
     fitted = DecisionTreeRegressor(max_depth=2, min_samples_leaf=1000, random_state=0)
-    tree = fitted.fit(learn[columns], rewards - rewards.mean(axis=1, keepdims=True)).tree_
+    tree = fitted.fit(learning_half[columns], rewards - rewards.mean(axis=1, keepdims=True)).tree_
 
     def sql(node):
         if tree.feature[node] < 0:
@@ -58,9 +73,9 @@ def hillstrom(folder):
         return left if left == right else f"case when {test} then {left} else {right} end"
 
     keys = {"variant": "segment", "control": "No E-Mail", "primary": ["visit"], "covariates": columns}
-    found = liftwise.analyze(held, **keys, policies={"learnt": sql(0)}).policies
-    agrees = held.segment == np.array(arms)[fitted.predict(held[columns]).argmax(axis=1)]
-    print(sql(0), f"\nvisits among those who happened to get the rule's arm: {held.visit[agrees].mean():.4f}")
+    found = liftwise.analyze(held_out_half, **keys, policies={"learnt": sql(0)}).policies
+    agrees = held_out_half.segment == np.array(arms)[fitted.predict(held_out_half[columns]).argmax(axis=1)]
+    print(sql(0), f"\nvisits among those who happened to get the rule's arm: {held_out_half.visit[agrees].mean():.4f}")
     print(
         found[["method", "against", "value", "value_low", "value_high", "estimate", "ci_low", "ci_high"]]
         .round(4)
