@@ -140,9 +140,9 @@ def placebo(run: CheckedRun) -> Iterator[Finding]:
 def revealing_covariate(run: CheckedRun) -> Iterator[Finding]:
     """Whether one covariate all but determines the arm. A logged policy may do that on purpose, so it only warns."""
     models = run.evidence.models
-    if models and (covariate := models.giveaway):
+    if models and (giveaway := models.giveaway):
         message = (
-            f"{covariate.covariate} alone explains {covariate.explained:.0%} of who is in {covariate.arm}. "
+            f"{giveaway.covariate} alone explains {giveaway.explained:.0%} of who is in {giveaway.arm}. "
             "If it was measured after the arm was chosen, remove it; if it decided the arm, there are no comparable "
             "units."
         )
@@ -204,15 +204,10 @@ class Cohort(Design):
         methods = ("aipw", "ipw") if fitter.plan.method == "aipw" else ("ipw",)
         fits = tuple(
             fit_variant(
-                fitter,
-                outcome,
-                method,
-                variant_code,
-                subgroup,
-                partial(_effect, fitter, outcome, method, variant_code, subgroup),
+                fitter, outcome, method, code, subgroup, partial(_effect, fitter, outcome, method, code, subgroup)
             )
             for outcome in outcomes
-            for variant_code, _ in fitter.comparison.variants
+            for code, _ in fitter.comparison.variants
             for method in methods
             for subgroup in subgroups(fitter, outcome)
         )
@@ -252,7 +247,7 @@ def _with_diagnostics(fitter: Fitter, outcome: Outcome, models: ModelEvidence) -
             variant,
             causal.overlap(scores.propensity, experiment.estimand, variant_code),
             causal.balance(scores.propensity, experiment.estimand, variant_code),
-            placebo_effects[variant_code - 1] if placebo_effects else None,
+            placebo_effects[variant_code - 1] if placebo_effects else None,  # The control, code 0, has no effect.
         )
         for variant_code, variant in variants
     )

@@ -44,8 +44,8 @@ class DriverLayout:
     """The columns that every model holds."""
     additive: list[int] = field(default_factory=list)
     """The columns that enter no product."""
-    extra_lags: list[int] = field(default_factory=list)
-    """The extra lags of random walks. A test allows for every shape of one, if it predicts the candidate."""
+    random_walk_lags: list[int] = field(default_factory=list)
+    """One more lag of each random walk. A test allows for every shape of it, if it predicts the candidate."""
     panel: Panel | None = None
     time_steps: Ints | None = None
     """Each row's time step, given only where the blocks do not span the series."""
@@ -138,7 +138,7 @@ def of_series(
         forced_columns=[*range(len(feature_lags), len(feature_lags) + lags), trend_column],
         # In short series, products with the time would fit the bias that `Panel.nickell_bias` describes.
         additive=list(range(trend_column, calendar_end)) if mean_length < LONG_SERIES else [],
-        extra_lags=list(range(calendar_end, len(columns))),
+        random_walk_lags=list(range(calendar_end, len(columns))),
         panel=None if mean_length < SHORTEST_SERIES else Panel(series_codes, steps[rows]),
         time_steps=time_steps,
     )

@@ -209,7 +209,9 @@ class OutcomeFits:
         all_terms = {term for model in [outcome_model, *models] for term in model.terms}
         terms = sorted(term for term in all_terms if not basis.touches(term, columns))
         used_columns = set().union(*(model.columns for model in models))
-        shared_atoms = basis.atoms_of({*outcome_model.columns, *self.layout.extra_lags} & (used_columns - set(columns)))
+        shared_atoms = basis.atoms_of(
+            {*outcome_model.columns, *self.layout.random_walk_lags} & (used_columns - set(columns))
+        )
         used_columns |= outcome_model.columns
         single_terms = [term[0] for term in terms if len(term) == 1]
         atoms = np.union1d(single_terms, basis.atoms_of(used_columns - set(columns), LINES))

@@ -103,19 +103,26 @@ def find_drivers(data: Any, question: Question) -> Drivers:
     if question.time is None:
         layout = of_table(values, candidates, question.seed)
     else:
-        has_time_and_series = frame[time_and_series].notna().all(axis=1)
-        if not has_time_and_series.all():
-            notes.append(f"{(~has_time_and_series).sum():,} rows with no time or no series were left out.")
-        time_column, *series_columns = time_and_series
-        if question.series:
-            series, _ = pd.factorize(frame[series_columns[0]][has_time_and_series].astype(str), sort=True)
-        else:
-            series = np.zeros(has_time_and_series.sum(), int)
-        times = as_times(frame[time_column][has_time_and_series])
-        layout = of_series(values[has_time_and_series], candidates[has_time_and_series], times, series, question.lags)
+        layout = _series_layout(values, candidates, frame[time_and_series], question.lags)
     _require_variation(layout, question.outcome)
     lags = question.lags if question.time else None
     return _search(replace(layout, notes=notes + layout.notes), outcome, question.alpha, lags)
+
+
+def _series_layout(
+    outcome: "pd.Series[float]", candidates: pd.DataFrame, keys: pd.DataFrame, lags: int
+) -> DriverLayout:
+    """Lays out the rows that have all their `keys`: the time column, and then the series column if there is one."""
+    time_column, *series_columns = keys.columns
+    has_keys, notes = keys.notna().all(axis=1), []
+    if not has_keys.all():
+        notes.append(f"{(~has_keys).sum():,} rows with no time or no series were left out.")
+    if series_columns:
+        series, _ = pd.factorize(keys[series_columns[0]][has_keys].astype(str), sort=True)
+    else:
+        series = np.zeros(has_keys.sum(), int)
+    layout = of_series(outcome[has_keys], candidates[has_keys], as_times(keys[time_column][has_keys]), series, lags)
+    return replace(layout, notes=notes + layout.notes)
 
 
 def _require_variation(layout: DriverLayout, outcome: str) -> None:

@@ -38,8 +38,9 @@ def observed(*columns: Floats) -> Mask:
 
 @dataclass(frozen=True, eq=False)
 class PropensityModel:
-    """The units' arms and their probabilities, which are fitted on first use and shared by metrics with the same
-    units.
+    """The units' arms and their probabilities.
+
+    The probabilities are fitted on first use, and are shared by metrics that have the same units.
     """
 
     sample: Sample

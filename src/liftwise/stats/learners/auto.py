@@ -16,6 +16,7 @@ from liftwise.stats.learners.threads import chunks, cores, parallel_map
 from liftwise.stats.linear_algebra import Matrix
 
 FORMULA_ROWS = 120_000
+"""A fold's formula learns from at most this many rows."""
 TREE_ROWS = 400_000
 """Trees for an outcome learn from this many rows, and others from half as many; or from a quarter of all, if more."""
 MOST_HELD_OUT_ROWS = 80_000
@@ -27,6 +28,7 @@ MOST_CHECKS, MOST_CHECKS_IF_LARGE = 20, 12
 PATIENCE = 2
 """Boosting stops after this many checks without a better held-out loss."""
 MEDIUM_ROWS, LARGE_ROWS = 10_000, 100_000
+"""From these numbers of rows on, trees are larger; see `_tree_settings`."""
 THREADED_ROWS = 50_000
 """With fewer rows, LightGBM runs in one thread."""
 TREE_LIKE_GAIN = 0.015

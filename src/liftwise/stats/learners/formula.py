@@ -24,7 +24,7 @@ DIRECTION_ROWS = 15_000
 SEARCH_ROWS = 40_000
 """The weighted sum of features, and the terms, are searched for on at most this many rows."""
 ROUNDS = 12
-ROUNDS_PER_CYCLE = 3
+ROUNDS_PER_CYCLE, PAIRS_ROUND, SHARPEN_ROUND = 3, 1, 2
 """The dearer steps run once in so many rounds: all pairs of columns in the second, and moving cuts in the third."""
 NEW_FACTORS, NEW_PRODUCTS, NEW_PAIRS = 16, 12, 8
 """How many of the best single factors, products with a parent, and pairs of columns the screen proposes at a time."""
@@ -34,6 +34,7 @@ MOST_FACTORS = 5
 MOST_TERMS_PER_GROUP = 200
 MOST_CURVED_COLUMNS = 10
 MOST_SURFACES = 4
+"""A curve is a row of bumps along one column, and a surface is the products of two columns' bumps."""
 COARSE_RANKS = np.array([0.02, 0.16, 0.5, 0.84, 0.98])
 FINE_RANKS = np.array([0.005, 0.04, 0.15, 0.31, 0.5, 0.69, 0.85, 0.96, 0.995])
 """The ranks at which a curve's bumps stand. What coarse ones miss is a bias that a narrow interval would show."""
@@ -69,8 +70,9 @@ class Formula:
 
 
 def fit_formula(inputs: Matrix, target: Target, variant_count: int, hints: list[Term]) -> Formula:
-    """Selects terms and fits them. The last `variant_count` columns mark the arms; `hints` are terms that predict the
-    arm.
+    """Selects terms and fits them.
+
+    The last `variant_count` columns of `inputs` mark the arms. `hints` are terms that were found to predict the arm.
     """
     feature_count = inputs.shape[1] - variant_count
     direction_rows = slice(None, None, ceil(len(inputs) / DIRECTION_ROWS))
@@ -85,10 +87,9 @@ def fit_formula(inputs: Matrix, target: Target, variant_count: int, hints: list[
 
     ranks = FINE_RANKS if target.is_outcome and len(inputs) >= FINE_ROWS else COARSE_RANKS
     group_of: dict[Term, int] = {}
+    weak_groups = _weak_term_groups(selected, inputs[search_rows], arm_factors, ranks)
     # The selected terms come first, which makes theirs the group that `fit_shrunk` hardly penalises.
-    for group, members in enumerate(
-        [selected, hints, *_weak_term_groups(selected, inputs[search_rows], arm_factors, ranks)]
-    ):
+    for group, members in enumerate([selected, hints, *weak_groups]):
         for term in members[:MOST_TERMS_PER_GROUP]:
             group_of.setdefault(term, group)
     terms = list(group_of)
@@ -173,7 +174,7 @@ def _search_terms(inputs: Matrix, target: Target, arm_factors: list[Factor]) -> 
     forced: list[Term] = [(arm,) for arm in arm_factors]
     selected, linear_predictor = forced, target.constant_prediction()
     last_round_as_parent: dict[Term, int] = {}
-    barred: set[Term] = {()}
+    barred: set[Term] = {()}  # The constant, which is always fitted, and later any term that proved a fluke.
     for round_number in range(ROUNDS):
         gradient, weights, _ = target.derivatives(linear_predictor)
         # Parents take turns: those that have waited longest go first.
@@ -184,29 +185,19 @@ def _search_terms(inputs: Matrix, target: Target, arm_factors: list[Factor]) -> 
         candidates = screen.propose([(), *forced], gradient, weights, NEW_FACTORS)
         if parents:
             candidates += screen.propose(parents[:PARENTS], gradient, weights, NEW_PRODUCTS)
-        if round_number % ROUNDS_PER_CYCLE == 1:
+        if round_number % ROUNDS_PER_CYCLE == PAIRS_ROUND:
             candidates += screen.products(gradient, NEW_PAIRS)
-        candidates += [
-            *parents,
-            *(
-                multiply(term, arm)
-                for term in selected
-                if not _has_arm_factor(term, feature_count)
-                for arm in arm_factors
-            ),
-        ]
+        without_arms = [term for term in selected if not _has_arm_factor(term, feature_count)]
+        candidates += [*parents, *(multiply(term, arm) for term in without_arms for arm in arm_factors)]
         terms = [term for term in dict.fromkeys([*selected, *candidates]) if term in selected or term not in barred]
         prices = np.array([0.0 if term in forced else _price(term, feature_count) for term in terms])
         selection = select_terms(evaluate(terms, inputs), prices, len(selected), target, linear_predictor)
         barred |= {terms[position] for position in selection.flukes}
         previously_selected, selected = selected, [terms[position] for position in selection.kept]
         linear_predictor = selection.linear_predictor
-        settled = (
-            round_number > 0
-            and set(previously_selected) >= set(selected)
-            and all(term in last_round_as_parent for term in parents)
-        )
-        if settled or round_number % ROUNDS_PER_CYCLE == 2:
+        has_tried_all_parents = all(term in last_round_as_parent for term in parents)
+        settled = round_number > 0 and set(previously_selected) >= set(selected) and has_tried_all_parents
+        if settled or round_number % ROUNDS_PER_CYCLE == SHARPEN_ROUND:
             gradient, weights, _ = target.derivatives(linear_predictor)
             selected = screen.sharpen(selected, selection.slopes, gradient, weights)
         if settled:
@@ -238,6 +229,5 @@ def _price(term: Term, feature_count: int) -> float:
     columns = {factor.column for factor in term if factor.column < feature_count}
     knots = sum(factor.shape != FactorShape.LINE for factor in term)
     arm_price = ARM_PRICE if _has_arm_factor(term, feature_count) else 0
-    return (
-        BASE_PRICE + len(term) + arm_price + COLUMN_PRICE * log(feature_count + 1) * len(columns) + KNOT_PRICE * knots
-    )
+    column_price = COLUMN_PRICE * log(feature_count + 1) * len(columns)
+    return BASE_PRICE + len(term) + arm_price + column_price + KNOT_PRICE * knots

@@ -59,6 +59,7 @@ def standardise(values: Matrix, weights: Floats) -> TermMoments:
         rooted = values[:, part] * np.sqrt(share[part])
         gram += rooted @ rooted.T
     spreads = np.sqrt(np.diag(gram))
+    # A spread that is within single precision's rounding error of 0 belongs to a constant.
     spreads = np.where(spreads > 1e-4 * np.abs(means) + 1e-10, spreads, np.inf)
     return TermMoments(means.astype(float), spreads, gram / np.outer(spreads, spreads))
 
@@ -84,10 +85,8 @@ def select_terms(
     flukes: list[int] = []
     while True:
         kept = np.flatnonzero(is_in_model)
-        standardised, slopes = (
-            np.divide(values[kept], spreads[kept, None], dtype=np.float32),
-            tableau[kept, TARGET_COLUMN],
-        )
+        standardised = np.divide(values[kept], spreads[kept, None], dtype=np.float32)
+        slopes = tableau[kept, TARGET_COLUMN]
         proposal = slopes.astype(np.float32) @ standardised + working_response.sum() / total_weight
         variances = _jackknife_variances(
             standardised, tableau[np.ix_(kept, kept)], weights, working_response - weights * proposal, noise_variance
@@ -120,10 +119,8 @@ def _jackknife_variances(
     """Returns each slope's variance if rows were left out in turn (HC3). It is huge where one row decides a slope."""
     influence = (inverse / weights.sum()).astype(np.float32) @ standardised
     one_less_leverage = np.maximum(1 - weights * np.einsum("ij,ij->j", influence, standardised), 1e-6)
-    squared_errors = (
-        np.maximum(gradient**2, np.where(one_less_leverage < 1 - HIGH_LEVERAGE, noise_variance * weights, 0))
-        / one_less_leverage**2
-    )
+    least_square = np.where(one_less_leverage < 1 - HIGH_LEVERAGE, noise_variance * weights, 0)
+    squared_errors = np.maximum(gradient**2, least_square) / one_less_leverage**2
     return np.maximum(np.asarray(influence**2 @ squared_errors.astype(np.float32), dtype=np.float64), 1e-30)
 
 
