@@ -3,10 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 
 class DefinitionError(ValueError):
     """A wrong definition or call. The message holds one problem a line."""
+
+
+class NotOurFile(DefinitionError):
+    """A file that liftwise did not make stands where it was about to write."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} exists, and is not as liftwise wrote it, so it is left alone and not written. "
+            "Move or delete it, or choose another name."
+        )
 
 
 class WrongKey(ValueError):
@@ -39,6 +50,20 @@ class Outage(Unavailable):
 
 class ConnectionLost(Outage):
     """The warehouse was reached, and the connection or its snapshot was lost in the middle of the work."""
+
+
+class SnapshotLost(ConnectionLost):
+    """The state of the data that earlier statements saw is gone, so the work must start over. See `with_restarts`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"The connection to the warehouse was lost: {self.reason.rstrip('.')}. The data may have changed since "
+            "the first statements read it, so there is no result. Run it again."
+        )
 
 
 class StoreError(DataError):

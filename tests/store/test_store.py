@@ -105,7 +105,7 @@ def test_the_second_format_opens_whole(tmp_path):
             assert kept.items() <= leaves(json.loads(encode(record))).items()
         again = project.reanalyze(run).effects.estimate
         assert list(again) == pytest.approx(list(readout.effects.estimate), nan_ok=True)
-    record = project.runs.record("test")
+    record = project.runs.record_of("test")
     assert record.current.end_added and record.failure.error and record.runs[-2].exploratory == "alpha was overridden"
     assert project.runs.planned_end("test", None, record.current.planned_end).added, "the first look was deleted"
 

@@ -25,10 +25,10 @@ def read_decisions(catalog: Catalog) -> Decisions | None:
 def _decision_of(catalog: Catalog, name: str) -> RecordedDecision | None:
     """The experiment's decision, unless it is written wrongly or its day has not begun anywhere."""
     try:
-        written = read_document(catalog.experiments[name], catalog.root).get("decision")
-        if not written:
+        decision_keys = read_document(catalog.experiments[name], catalog.root).get("decision")
+        if not decision_keys:
             return None
-        decision = RecordedDecision.of(validate(Decision, written, name).model_dump(mode="json"))
+        decision = RecordedDecision.of(validate(Decision, decision_keys, name).model_dump(mode="json"))
     except (DefinitionError, OSError):
         return None
     return decision if decision.day <= (datetime.now(UTC) + _FURTHEST_AHEAD).date() else None

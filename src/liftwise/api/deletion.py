@@ -9,20 +9,23 @@ from liftwise.api.session import Session
 from liftwise.errors import DefinitionError
 from liftwise.reports.site import digest_page, experiment_page, run_page
 from liftwise.results.history import Deletion, ExperimentRecord, Run
-from liftwise.store.removal import compress_first_format, deleting, stored_digests, without_deleted
+from liftwise.store.digests import Digests
+from liftwise.store.removal import compress_first_format, deleting, without_deleted
 
 
 def to_forget(session: Session, reference: str) -> Deletion:
     """Lists what goes with an experiment's name (all that is stored about it) or a run's id (it and its reanalyses)."""
-    record = session.runs.record(reference)
+    record = session.runs.record_of(reference)
     if record.runs or record.attempts:
-        return _completed(session, [record], Deletion(record.runs, record.attempts, experiment=reference))
+        return _with_consequences(session, [record], Deletion(record.runs, record.attempts, experiment=reference))
     run = session.runs.find(reference)
-    record, chosen = session.runs.record(run.experiment), {run.run}
-    for each in reversed(record.runs):  # A reanalysis is stored after its parent.
-        if each.parent in chosen:
-            chosen.add(each.run)
-    return _completed(session, [record], Deletion(tuple(each for each in record.runs if each.run in chosen)))
+    record, chosen_ids = session.runs.record_of(run.experiment), {run.run}
+    for other in reversed(record.runs):  # A reanalysis is stored after its parent.
+        if other.parent in chosen_ids:
+            chosen_ids.add(other.run)
+    return _with_consequences(
+        session, [record], Deletion(tuple(other for other in record.runs if other.run in chosen_ids))
+    )
 
 
 def to_prune(session: Session, older_than: float) -> Deletion:
@@ -33,40 +36,40 @@ def to_prune(session: Session, older_than: float) -> Deletion:
     """
     if not older_than >= 0:
         raise DefinitionError(f"older_than is {older_than}. Give a number of days, 0 or more.")
-    now, records = datetime.now(UTC), session.runs.records()
-    digests = [digest for digest in stored_digests(session.database) if digest.as_of <= now and not digest.outage]
-    latest = {(digest.report, digest.scheduled): digest for digest in reversed(digests)}
-    needed = {entry.run for digest in latest.values() for entry in digest.entries}
+    now, records = datetime.now(UTC), session.runs.all_records()
+    digests = [digest for digest in Digests(session.database).load_all() if digest.as_of <= now and not digest.outage]
+    latest_digests = {(digest.report, digest.scheduled): digest for digest in reversed(digests)}
+    ids_to_keep = {entry.run for digest in latest_digests.values() for entry in digest.entries}
     chosen: list[Run] = []
     for record in records:
         for run in record.runs:  # The last stored comes first, so a reanalysis is judged before its parent.
             is_old = (now - run.created_at) / timedelta(days=1) > older_than
-            if is_old and (run.interim or not run.official) and run != record.current and run.run not in needed:
+            if is_old and (run.interim or not run.official) and run != record.current and run.run not in ids_to_keep:
                 chosen.append(run)
             elif run.parent:
-                needed.add(run.parent)
-    return _completed(session, records, Deletion(tuple(chosen), keeps_digest_text=True))
+                ids_to_keep.add(run.parent)
+    return _with_consequences(session, records, Deletion(tuple(chosen), keeps_digest_text=True))
 
 
-def _completed(session: Session, records: Sequence[ExperimentRecord], deletion: Deletion) -> Deletion:
+def _with_consequences(session: Session, records: Sequence[ExperimentRecord], deletion: Deletion) -> Deletion:
     """Adds to a deletion what follows from it: the pages that go, the digests that change, and the readouts lost."""
-    deleted = {run.run for run in deletion.runs}
+    deleted_ids = {run.run for run in deletion.runs}
     pages = [run_page(run.run) for run in deletion.runs]
-    readouts = {}
+    new_readouts = {}
     for record in records:
-        runs = tuple(run for run in record.runs if run.run not in deleted)
+        runs = tuple(run for run in record.runs if run.run not in deleted_ids)
         attempts = tuple(attempt for attempt in record.attempts if attempt not in deletion.attempts)
-        left = ExperimentRecord(record.experiment, runs, attempts)
-        if not left.runs and not left.failure:
+        remaining = ExperimentRecord(record.experiment, runs, attempts)
+        if not remaining.runs and not remaining.failure:
             pages.append(experiment_page(record.experiment))
-        if left.current != record.current:
-            readouts[record.experiment] = left.current
-    digests = [digest for digest in stored_digests(session.database) if without_deleted(digest, deletion) != digest]
+        if remaining.current != record.current:
+            new_readouts[record.experiment] = remaining.current
+    digests = [digest for digest in Digests(session.database).load_all() if without_deleted(digest, deletion) != digest]
     return replace(
         deletion,
         pages=tuple(filter(session.pages.made, pages)),
         digests=tuple(map(digest_page, digests)),
-        new_readouts=readouts,
+        new_readouts=new_readouts,
     )
 
 

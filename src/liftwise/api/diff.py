@@ -16,6 +16,8 @@ _ANALYSIS_KEYS = FROM_MOMENTS | {"estimand", "learner", "seed", "cost", "placebo
 """Keys that change how the data is analysed, but not which rows are read."""
 _INTERVAL_KEYS = JUDGING - {"primary", "guardrails", "secondary"}
 """Keys that move intervals and verdicts, but no estimate."""
+_METRIC_COLUMN = 1
+"""Where a timeline's sums hold the metric's own value, after the number of units."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class StoredRun:
         """The first instant of a source that this run did not read."""
         dates = self.plan.dates
         source_horizon = dates.horizon(self.plan.experiment.sources[source].lag)
-        steps = [step for total in self.plan.parts for step in total.chain if step.source == source]
+        steps = [step for part in self.plan.parts for step in part.chain if step.source == source]
         ends = []
         for step in steps:
             horizon = step.horizon or source_horizon
@@ -92,9 +94,9 @@ def _late_units(before: StoredRun, after: StoredRun) -> Iterator[str]:
         days = None if same_dates else max((through - enrolment.first_day).days + 1, 0)
         return float(enrolment.entered.units[:days].sum())
 
-    if extra := entered(after) - entered(before):
+    if difference_in_units := entered(after) - entered(before):
         when = "in the same dates" if same_dates else f"up to {figures.day(through)}"
-        yield f"{_more_or_fewer(extra, 'unit')} entered {when}."
+        yield f"{_more_or_fewer(difference_in_units, 'unit')} entered {when}."
 
 
 def _late_rows(before: StoredRun, after: StoredRun) -> Iterator[str]:
@@ -112,9 +114,11 @@ def _restated_totals(before: StoredRun, after: StoredRun) -> Iterator[str]:
     """
     through = min(before.last_whole_day, after.last_whole_day)
     for outcome in after.plan.outcomes:
-        measured = [side.evidence.metrics.get(outcome.name) for side in (before, after)]
+        metrics = [side.evidence.metrics.get(outcome.name) for side in (before, after)]
         totals = [
-            _total_through(each.timeline, through) for each in measured if each and each.timeline and each.cap is None
+            _total_through(metric.timeline, through)
+            for metric in metrics
+            if metric and metric.timeline and metric.cap is None
         ]
         if len(totals) == 2 and not isclose(*totals, rel_tol=1e-9, abs_tol=1e-9):
             old, new = (figures.figure(total, abs(totals[1] - totals[0])) for total in totals)
@@ -123,8 +127,8 @@ def _restated_totals(before: StoredRun, after: StoredRun) -> Iterator[str]:
 
 def _total_through(timeline: Timeline, through: date) -> float:
     """The metric's sum over all arms, from the first day up to and including `through`."""
-    days = timeline.cumulative.sums[: max((through - timeline.first_day).days + 1, 0)]
-    return float(days[-1, ..., 1].sum()) if len(days) else 0.0
+    running_sums = timeline.cumulative.sums[: max((through - timeline.first_day).days + 1, 0)]
+    return float(running_sums[-1, ..., _METRIC_COLUMN].sum()) if len(running_sums) else 0.0
 
 
 def _estimate_changes(before: Result, after: Result) -> Iterator[Move]:
@@ -135,14 +139,14 @@ def _estimate_changes(before: Result, after: Result) -> Iterator[Move]:
     def text(effect: Effect | None, result: Result) -> str:
         if effect is None:
             return "not in this run"
-        reading, _ = wording.reading(effect, result)
-        return f"{wording.effect_text(effect, result.metrics[effect.metric])} {reading}"
+        standing, _ = wording.reading(effect, result)
+        return f"{wording.effect_text(effect, result.metrics[effect.metric])} {standing}"
 
     for metric, variant in old | new:
-        was, now = old.get((metric, variant)), new.get((metric, variant))
-        old_estimate = was.estimate if was else None
-        new_estimate = now.estimate if now else None
-        yield Move(metric, variant, old_estimate, new_estimate, text(was, before), text(now, after))
+        old_effect, new_effect = old.get((metric, variant)), new.get((metric, variant))
+        old_estimate = old_effect.estimate if old_effect else None
+        new_estimate = new_effect.estimate if new_effect else None
+        yield Move(metric, variant, old_estimate, new_estimate, text(old_effect, before), text(new_effect, after))
 
 
 def _reasons(before: StoredRun, after: StoredRun, kinds: dict[str, str], is_late: bool) -> Iterator[str]:

@@ -22,10 +22,10 @@ def plan_run(catalog: Catalog, name: str | Path, as_of: When, overrides: Mapping
 
 def why_not_own_definition(catalog: Catalog, path: Path, overrides: Mapping[str, Any]) -> str | None:
     """Says how the file at `path`, with `overrides`, departs from the project's own definition; None if it does not."""
-    own = catalog.experiments.get(name_of(path))
-    if own is None and not _is_yaml(path):
+    project_file = catalog.experiments.get(name_of(path))
+    if project_file is None and not _is_yaml(path):
         return None  # A data file has no definition other than its overrides.
-    if own is None or own.resolve() != path.resolve():
+    if project_file is None or project_file.resolve() != path.resolve():
         shown = path.relative_to(catalog.root) if path.is_relative_to(catalog.root) else path.name
         return f"it was run from {shown}, which is not in the project's experiments folder"
     if overrides:

@@ -120,12 +120,12 @@ class Project:
         """
         return self.session().publish(readout)
 
-    def publish_drivers(self, source: str, found: "Drivers") -> Path:
+    def publish_drivers(self, source: str, analysis: "Drivers") -> Path:
         """Writes a driver analysis's page into the site, and links it from the index.
 
-        Example: `page = project.publish_drivers("members", found)`
+        Example: `page = project.publish_drivers("members", analysis)`
         """
-        return self.session().publish_drivers(source, found)
+        return self.session().publish_drivers(source, analysis)
 
     def history(self, name: str | Path) -> "list[Run]":
         """Lists an experiment's stored runs and reanalyses, the latest first.
@@ -213,13 +213,15 @@ class Project:
         if not plan.experiment.cate:
             plan = session.resolve(name, as_of, **overrides | {"cate": True})
         readout = session.analyse(plan)
-        fitter, modelled = readout.models.fitter, readout.evidence.models
-        if fitter and modelled and not modelled.sampled and not readout.evidence.errors:
+        fitter, model_evidence = readout.models.fitter, readout.evidence.models
+        if fitter and model_evidence and not model_evidence.sampled and not readout.evidence.errors:
             units = fitter.rows.frame()  # The models have already read every unit.
         else:
             units = _read_units(session, session.resolve(name, plan.dates.as_of, **overrides))
-        for each in readout.result.responses:
-            units[f"effect_{each.metric}_{each.variant}"] = readout.cate(units, each.metric, each.variant)
+        for response in readout.result.responses:
+            units[f"effect_{response.metric}_{response.variant}"] = readout.cate(
+                units, response.metric, response.variant
+            )
         return units
 
     def unit_weights(self, name: str | Path, /, as_of: When = None, **overrides: Any) -> "pd.DataFrame":
@@ -282,8 +284,8 @@ class Project:
             from liftwise.driver_analysis.sources import drivers_in
 
         session = self.session()
-        found = drivers_in(session.catalog, session.connect, str(source), Question(outcome, **options))
-        return as_table(found, html)
+        analysis = drivers_in(session.catalog, session.connect, str(source), Question(outcome, **options))
+        return as_table(analysis, html)
 
 
 def session_of(project: Project | Session) -> Session:

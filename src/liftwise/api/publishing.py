@@ -7,8 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from threading import RLock
 
-from liftwise.errors import StoreError
-from liftwise.reports.files import NotOurFile
+from liftwise.errors import NotOurFile, StoreError
 from liftwise.reports.site import Site, digest_page, experiment_page
 from liftwise.results.drivers import Drivers
 from liftwise.results.history import ExperimentRecord
@@ -30,8 +29,8 @@ def publish_run(site: Site, result: Result, database: Database | None) -> Path:
         record = ExperimentRecord(result.experiment)
         if database:
             with suppress(StoreError):  # The page matters more than its history.
-                record = Runs(database).record(result.experiment)
-        page = site.write_run(result, record)
+                record = Runs(database).record_of(result.experiment)
+        runs_page = site.write_run(result, record)
         if database and any(run.run == result.run for run in record.runs):
             with suppress(StoreError):
                 record = publish_experiment(site, database, result.experiment)
@@ -40,30 +39,30 @@ def publish_run(site: Site, result: Result, database: Database | None) -> Path:
         else:
             is_current = _publish_unstored(site, result, record)
         _publish_index_if_possible(site, database)
-    own_page = experiment_page(result.experiment)
-    return site.folder / own_page if is_current and site.made(own_page) else page
+    experiments_page = experiment_page(result.experiment)
+    return site.folder / experiments_page if is_current and site.made(experiments_page) else runs_page
 
 
 def _refresh_outdated(site: Site, database: Database) -> None:
     """Rewrites the pages that the index would contradict, such as that of an experiment since decided or renamed."""
-    for record in Runs(database).records():
+    for record in Runs(database).all_records():
         if site.shows_outdated(record):
             publish_experiment(site, database, record.experiment)
 
 
 def _publish_unstored(site: Site, result: Result, record: ExperimentRecord) -> bool:
     """Makes a run that the store did not take its experiment's page, if it is official and no newer run is known."""
-    known = [site.as_of_shown(result.experiment), record.current.as_of if record.current else None]
-    if not result.official or any(as_of and as_of > result.as_of for as_of in known):
+    times_shown = [site.as_of_shown(result.experiment), record.current.as_of if record.current else None]
+    if not result.official or any(as_of and as_of > result.as_of for as_of in times_shown):
         return False
     with sparing_users_files():
         site.write_experiment(result, ExperimentRecord(result.experiment, record.runs))
     return True
 
 
-def publish_drivers(site: Site, source: str, found: Drivers, database: Database | None) -> Path:
+def publish_drivers(site: Site, source: str, analysis: Drivers, database: Database | None) -> Path:
     """Writes a driver analysis's page and the index that links to it, and returns the page."""
-    page = site.write_drivers(source, found)
+    page = site.write_drivers(source, analysis)
     _publish_index_if_possible(site, database)
     return page
 
@@ -78,7 +77,7 @@ def _publish_index_if_possible(site: Site, database: Database | None) -> None:
 def publish_experiments(site: Site, database: Database, names: set[str]) -> None:
     """Rewrites the pages of the named experiments, and of any other whose page is missing or out of date."""
     with _SITE_LOCK:
-        for record in Runs(database).records():
+        for record in Runs(database).all_records():
             if record.experiment in names or not site.shows_record(record):
                 publish_experiment(site, database, record.experiment)
     site.remove_abandoned_files()
@@ -89,9 +88,9 @@ def publish_experiment(site: Site, database: Database, name: str) -> ExperimentR
 
     If another process stores a run meanwhile, it starts again. It returns the record that the pages show.
     """
-    runs, written = Runs(database), None
+    runs, published_record = Runs(database), None
     with _SITE_LOCK:
-        while (record := runs.record(name)) != written:
+        while (record := runs.record_of(name)) != published_record:
             for run in record.runs:
                 if not site.shows_run(run, record):
                     # One damaged run of long ago must not stop every report.
@@ -102,7 +101,7 @@ def publish_experiment(site: Site, database: Database, name: str) -> ExperimentR
                     site.write_experiment(runs.result(record.current.run) if record.current else None, record)
                 else:
                     site.remove(experiment_page(name))
-            written = record
+            published_record = record
     return record
 
 
@@ -119,7 +118,7 @@ def publish_index(site: Site, database: Database) -> None:
             latest, *earlier = editions
             reports.append((digests.load(latest), earlier))
         with sparing_users_files():
-            site.write_index(Runs(database).records(), reports)
+            site.write_index(Runs(database).all_records(), reports)
 
 
 @contextmanager

@@ -137,7 +137,7 @@ class Readout:
 
         Example: `readout.evaluate(frame.forecast, metric="margin")`
         """
-        outcomes = {each.name: each for each in self.plan.outcomes}
+        outcomes = {outcome.name: outcome for outcome in self.plan.outcomes}
         name = metric or self.plan.outcomes[0].name
         if name not in outcomes:
             raise DefinitionError(f"There is no metric '{name}'. {suggest(name, outcomes)}")
@@ -164,12 +164,14 @@ class Readout:
         metric = metric or responses[0].metric
         variant = responses[0].variant if variant is None else as_label(variant)
         key = metric, variant
-        metrics, variants = [each.metric for each in responses], [each.variant for each in responses]
-        for given, known in ((metric, metrics), (variant, variants)):
-            if given not in known:
-                raise DefinitionError(f"There is no model for '{given}'. {suggest(given, dict.fromkeys(known))}")
+        metrics, variants = [response.metric for response in responses], [response.variant for response in responses]
+        for name, modelled_names in ((metric, metrics), (variant, variants)):
+            if name not in modelled_names:
+                raise DefinitionError(f"There is no model for '{name}'. {suggest(name, dict.fromkeys(modelled_names))}")
         if key not in self.models.effects:
-            raise DataError(next(str(each.reason) for each in responses if (each.metric, each.variant) == key))
+            raise DataError(
+                next(str(response.reason) for response in responses if (response.metric, response.variant) == key)
+            )
         frame = as_pandas(units)
         model = self.models.effects[key]
         return pd.Series(model.predict(self.models.features.read(frame, model.features)), frame.index, name="effect")
@@ -196,7 +198,9 @@ class Readout:
         return f'<iframe sandbox title="Readout" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
 
-def _records_as_frame(kind: type, records: tuple[Any, ...]) -> pd.DataFrame:
+def _records_as_frame(record_type: type, records: tuple[Any, ...]) -> pd.DataFrame:
     """Makes a table of dataclass records. A number that is None in every row still gives a column of floats."""
-    float_columns = {each.name: float for each in fields(kind) if each.type == float | None}
-    return pd.DataFrame(map(vars, records), columns=[each.name for each in fields(kind)]).astype(float_columns)
+    float_columns = {column.name: float for column in fields(record_type) if column.type == float | None}
+    return pd.DataFrame(map(vars, records), columns=[column.name for column in fields(record_type)]).astype(
+        float_columns
+    )

@@ -114,9 +114,9 @@ class Session:
         except DefinitionError as error:
             with suppress(DefinitionError):  # A wrong name, date or project is no attempt at this experiment.
                 path = self.catalog.path_of(name)
-                moment = resolve_as_of(as_of, ZoneInfo(self.catalog.settings.timezone))
-                if why_not_own_definition(self.catalog, path, overrides) is None and moment <= datetime.now(UTC):
-                    self._record_failure(name_of(path), moment, error)
+                instant = resolve_as_of(as_of, ZoneInfo(self.catalog.settings.timezone))
+                if why_not_own_definition(self.catalog, path, overrides) is None and instant <= datetime.now(UTC):
+                    self._record_failure(name_of(path), instant, error)
             raise
         if plan.exploratory is None and plan.status in ("planned", "decided"):
             # A report may not run it again, so no later run would show that its YAML has been mended.
@@ -193,12 +193,12 @@ class Session:
 
         return publish_run(self.pages, readout.result, self._database_or_none())
 
-    def publish_drivers(self, source: str, found: "Drivers") -> Path:
+    def publish_drivers(self, source: str, analysis: "Drivers") -> Path:
         """Writes a driver analysis's page into the site, links it from the index, and returns its path."""
         with IMPORT_LOCK:
             from liftwise.api.publishing import publish_drivers
 
-        return publish_drivers(self.pages, source, found, self._database_or_none())
+        return publish_drivers(self.pages, source, analysis, self._database_or_none())
 
     def _database_or_none(self) -> "Database | None":
         """The store, or None if its address is wrong: a page can be written without it."""
@@ -209,29 +209,29 @@ class Session:
 
     def history(self, name: str | Path) -> "list[Run]":
         """Lists the stored runs of an experiment, given by name or by file, the latest first."""
-        return list(self.record(name).runs)
+        return list(self.record_of(name).runs)
 
-    def record(self, name: str | Path) -> "ExperimentRecord":
+    def record_of(self, name: str | Path) -> "ExperimentRecord":
         """Reads the runs and failed attempts of an experiment, given by name or by file."""
-        record = self.runs.record(str(name))
-        return record if record.runs or record.attempts else self.runs.record(name_of(self.catalog.path_of(name)))
+        record = self.runs.record_of(str(name))
+        return record if record.runs or record.attempts else self.runs.record_of(name_of(self.catalog.path_of(name)))
 
-    def load(self, run: str) -> "Readout":
+    def load(self, reference: str) -> "Readout":
         """Reads a stored run, given by its id, or by its experiment's name for the current readout."""
         with IMPORT_LOCK:
             from liftwise.api.readout import Readout
             from liftwise.api.reanalysis import load
 
-        stored = load(self.runs, run)
-        newer = self.runs.record(stored.run.experiment).successor(stored.run.run)
+        stored = load(self.runs, reference)
+        newer = self.runs.record_of(stored.run.experiment).successor(stored.run.run)
         return Readout(stored.result, stored.plan, stored.evidence, self.connect, self.templates, newer=newer)
 
-    def reanalyze(self, run: str, overrides: Mapping[str, Any], *, fresh: bool = False) -> "Readout":
+    def reanalyze(self, reference: str, overrides: Mapping[str, Any], *, fresh: bool = False) -> "Readout":
         """Analyses a stored run again with `overrides`, and stores the outcome as `execute` does."""
         with IMPORT_LOCK:
             from liftwise.api.reanalysis import load, reanalyze
 
-        parent = load(self.runs, run)
+        parent = load(self.runs, reference)
         readout = reanalyze(self, parent, overrides, fresh=fresh)
         end = parent.run.end.changed_to(readout.plan.dates.end)
         return self._store(readout, end, from_data_file=parent.run.from_data_file)
@@ -245,7 +245,7 @@ class Session:
         if other:
             before, after = run, other
         else:
-            before, after = self.runs.before(self.runs.find(run)), run
+            before, after = self.runs.comparison_run_id(self.runs.find(run)), run
         return difference(load(self.runs, before), load(self.runs, after))
 
     def validate(self, *names: str | Path, connect: bool = False) -> list[str]:

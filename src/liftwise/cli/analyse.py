@@ -107,14 +107,14 @@ def run(
 
 def run_all(session: "Session", names: list[str], tags: list[str], keys: dict[str, Any], as_json: bool) -> Failures:
     """Analyses, prints and publishes the named experiments, or all that have started. One failure stops no other."""
-    failures, found = Failures(), False
+    failures, has_matched = Failures(), False
     for name in names or session.catalog.experiments:
         printed = False
         with failures.attempt(name):
             plan = session.plan(name, **keys)
             if tags and not set(tags) & set(plan.experiment.tags):
                 continue
-            found = True
+            has_matched = True
             if plan.status == "planned" and not names:
                 say(f"{name}: skipped, since it starts on {plan.experiment.start}.")
                 continue
@@ -127,7 +127,7 @@ def run_all(session: "Session", names: list[str], tags: list[str], keys: dict[st
             from liftwise.results.result import failure_json
 
             show(failure_json(name if name in session.catalog.experiments else name_of(Path(name)), failures.message))
-    if not (found or failures.status):
+    if not (has_matched or failures.status):
         if tags:
             raise DefinitionError(f"No experiment has the tag {' or '.join(tags)}. Add it to 'tags' in one.")
         raise DefinitionError(f"No experiment is in {session.root / 'experiments'}. {_FIRST_STEPS}")

@@ -57,10 +57,10 @@ def report_drivers(
     if out:
         check_page_path(out)
     show_progress(f"Looking for what drives {question.outcome}")
-    found = drivers_in(session.catalog, session.connect, source, question)
+    analysis = drivers_in(session.catalog, session.connect, source, question)
     if note:
-        found = replace(found, notes=(note, *found.notes))
-    show(as_json_line(found) if as_json else drivers_view(found))
+        analysis = replace(analysis, notes=(note, *analysis.notes))
+    show(as_json_line(analysis) if as_json else drivers_view(analysis))
     if out:
-        write_page(out, drivers_page(found, session.pages.templates))
-    say(f"Wrote {out or session.publish_drivers(source, found)}")
+        write_page(out, drivers_page(analysis, session.pages.templates))
+    say(f"Wrote {out or session.publish_drivers(source, analysis)}")

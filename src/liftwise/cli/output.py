@@ -116,8 +116,8 @@ def show_sql(sql: str) -> None:
 def as_json_line(record: Any) -> str:
     """Writes a dataclass or a dictionary as one line of JSON, with times in ISO 8601."""
 
-    def iso_text(moment: date) -> str:
-        return moment.isoformat().replace("+00:00", "Z")
+    def iso_text(when: date) -> str:
+        return when.isoformat().replace("+00:00", "Z")
 
     fields = asdict(record) if is_dataclass(record) and not isinstance(record, type) else record
     return json.dumps(fields, default=iso_text, allow_nan=False)

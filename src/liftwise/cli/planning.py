@@ -23,7 +23,7 @@ from liftwise.cli.shell import (
 @command
 def power(
     name: ExperimentName,
-    wanted: Annotated[
+    target_power: Annotated[
         float, typer.Option("--power", min=0.5, max=0.999, help="The chance of detecting the mde.")
     ] = 0.8,
     as_of: AsOf = None,
@@ -36,7 +36,7 @@ def power(
 
     failures = Failures()
     show_progress(f"Replaying history for {name}")
-    sizings = open_project(root).power(name, **overrides(settings, as_of=as_of, power=wanted))
+    sizings = open_project(root).power(name, **overrides(settings, as_of=as_of, power=target_power))
     for sizing in sizings:
         show(as_json_line(sizing) if as_json else sizing_view(sizing))
         if sizing.reason:

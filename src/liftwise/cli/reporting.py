@@ -91,11 +91,11 @@ def _report_names(session: "Session", names: list[str] | None) -> list[str]:
     """The reports that were named, or else all of the project's. It is an error if there is none."""
     from liftwise.definitions.reports import report_files
 
-    if not (found := names or list(report_files(session.catalog))):
+    if not (report_names := names or list(report_files(session.catalog))):
         raise DefinitionError(
             f"There is no report in {session.root / 'reports'}. Add weekly.yaml there, with: cron: 0 9 * * MON"
         )
-    return found
+    return report_names
 
 
 def _announce_digest(digest: "Digest", page: Path, failures: Failures) -> None:

@@ -31,7 +31,7 @@ def history(
     """List an experiment's stored runs, the latest first."""
     from liftwise.reports.history import failure_text, history_view
 
-    record = open_session(root).record(name)
+    record = open_session(root).record_of(name)
     if not record.runs:
         if record.failure:
             say(failure_text(record.failure))
@@ -57,7 +57,7 @@ def show_run(
     session = open_session(root)
     readout = session.load(run)
     show_result(readout.result, as_json)
-    record = session.runs.record(readout.result.experiment)
+    record = session.runs.record_of(readout.result.experiment)
     if readout.newer and record.current:
         say(f"A newer run exists. The current readout of {record.experiment} is run {record.current.run}.")
     if record.failure:
@@ -86,9 +86,9 @@ def reanalyze(
     session, failures = open_session(root), Failures()
     show_progress(f"Reanalysing {run}")
     readout = session.reanalyze(run, overrides(settings), fresh=fresh)
-    if lineage := readout.result.reanalysis:
-        heading = f"Exploratory reanalysis of run {lineage.parent}. {lineage.note}"
-        say("\n  ".join([heading, *map(str, lineage.changes)]))
+    if reanalysis := readout.result.reanalysis:
+        heading = f"Exploratory reanalysis of run {reanalysis.parent}. {reanalysis.note}"
+        say("\n  ".join([heading, *map(str, reanalysis.changes)]))
     show_result(readout.result, as_json)
     publish_readout(session, readout, failures)
     failures.exit()
@@ -165,9 +165,9 @@ def _delete_if_agreed(session: "Session", deletion: "Deletion", *, yes: bool, dr
         return
     if not yes and not (sys.stdin and sys.stdin.isatty()):
         raise DefinitionError("Nothing was deleted, since there is no terminal to ask on. To delete this, add --yes.")
-    runs = count(len(deletion.runs), "run")
-    if not yes and not confirm(f"Delete {runs} and the rest of this list, for good?"):
+    run_count = count(len(deletion.runs), "run")
+    if not yes and not confirm(f"Delete {run_count} and the rest of this list, for good?"):
         say("Nothing was deleted.")
         raise SystemExit(NOT_COMPUTED)
     delete(session, deletion)
-    say(f"Deleted {runs} and {count(len(deletion.pages), 'page')}.")
+    say(f"Deleted {run_count} and {count(len(deletion.pages), 'page')}.")

@@ -73,14 +73,14 @@ def open_project(root: Path) -> "Project":
     return Project(_project_root(root))
 
 
-def _project_root(given: Path) -> Path:
+def _project_root(folder: Path) -> Path:
     """The folder given, or its parent if the command is run from within one of a project's three folders."""
-    if given != Path() or Path.cwd().name not in ("experiments", "warehouse", "reports"):
-        return given
-    is_project_itself = any(given.glob("liftwise.y*ml")) or (given / "experiments").exists()
+    if folder != Path() or Path.cwd().name not in ("experiments", "warehouse", "reports"):
+        return folder
+    is_project_itself = any(folder.glob("liftwise.y*ml")) or (folder / "experiments").exists()
     if not is_project_itself and Path("../experiments").is_dir():
         return Path("..")
-    return given
+    return folder
 
 
 def overrides(settings: list[str] | None, **options: Any) -> dict[str, Any]:

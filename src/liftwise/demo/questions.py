@@ -50,9 +50,7 @@ def _coupons(random: np.random.Generator, units: int = 12_000) -> dict[str, dict
 
 
 def _members(random: np.random.Generator, units: int = 3_000) -> dict[str, Any]:
-    """Simulates members whose spend has the drivers that `DRIVER_QUESTIONS` states, beside columns that are not
-    drivers.
-    """
+    """Simulates members whose spend has the drivers that `DRIVER_QUESTIONS` states, and some idle columns."""
     visits, reviews = random.poisson(random.gamma(4, 1.5, units)), random.poisson(3, units)
     age, discount, tenure = random.uniform(18, 70, units), random.uniform(0, 30, units), random.uniform(0, 900, units)
     driven = 4 * visits - 0.12 * (discount - 15) ** 2 + 0.3 * (age - 44) * (reviews - 3) + 0.03 * tenure

@@ -22,6 +22,10 @@ PLATFORMS = ["web", "ios", "android"]
 _WEB, _IOS, _ANDROID = range(len(PLATFORMS))
 VARIANTS = ["control", "one_page", "learned", "banner"]
 MOBILE_LIFT, WISHLIST_LIFT = 0.20, 0.08
+_DAYS_TO_CART, _DAYS_TO_ORDER = 0.001, 0.003
+"""How long after a visit begins its cart page and its order come: about one minute, and four."""
+_DAYS_TO_ADOPT = 7
+"""The wishlist is taken up within this many days of the start, and has its effect from then on."""
 _WEEKDAY_TRAFFIC = np.array([0.9, 0.85, 0.9, 0.95, 1.05, 1.2, 1.15])
 
 
@@ -68,19 +72,19 @@ def simulate(seed: int = 0, users: int = USERS) -> SimulatedShop:
     """Simulates the shop's users, their visits and orders, and the four experiments."""
     random = np.random.default_rng(seed)
     people = _simulate_users(random, users)
-    visitor, day = _visit_times(random, people.visits_a_day, people.joined)
+    visit_user, day = _visit_times(random, people.visits_a_day, people.joined)
     treated = (random.random(users) < 0.5) & (people.experiment != _WISHLIST)
-    amount = (people.usual_basket[visitor] * random.lognormal(0, 0.6, len(visitor))).round(2)
-    visits = _Visits(visitor, day, amount, luck=random.random(len(day)), refunded=random.random(len(day)) < 0.03)
+    amount = (people.usual_basket[visit_user] * random.lognormal(0, 0.6, len(visit_user))).round(2)
+    visits = _Visits(visit_user, day, amount, luck=random.random(len(day)), refunded=random.random(len(day)) < 0.03)
     adopts = _wishlist_adopters(random, people, visits)
 
-    in_checkout = (people.experiment[visitor] == _CHECKOUT) & (day >= START)
-    in_wishlist = (people.experiment[visitor] == _WISHLIST) & (day >= START + 7)
-    lift = np.select([in_checkout & (people.platform[visitor] != _WEB), in_wishlist], [MOBILE_LIFT, WISHLIST_LIFT])
-    chance = people.buying_chance[visitor]
-    buys = visits.luck < chance * (1 + np.where((treated | adopts)[visitor], lift, 0))
+    in_checkout = (people.experiment[visit_user] == _CHECKOUT) & (day >= START)
+    in_wishlist = (people.experiment[visit_user] == _WISHLIST) & (day >= START + _DAYS_TO_ADOPT)
+    lift = np.select([in_checkout & (people.platform[visit_user] != _WEB), in_wishlist], [MOBILE_LIFT, WISHLIST_LIFT])
+    chance = people.buying_chance[visit_user]
+    buys = visits.luck < chance * (1 + np.where((treated | adopts)[visit_user], lift, 0))
     carts = buys | (visits.luck < 2 * chance)
-    expected_revenue = np.where(in_checkout & (day < END), chance * people.usual_basket[visitor], 0)
+    expected_revenue = np.where(in_checkout & (day < END), chance * people.usual_basket[visit_user], 0)
     truths = {"checkout": float(np.average(lift, weights=expected_revenue)), "wishlist": WISHLIST_LIFT}
 
     exposures = _exposures_table(random, people, visits, treated)
@@ -89,14 +93,14 @@ def simulate(seed: int = 0, users: int = USERS) -> SimulatedShop:
         "exposures": exposures,
         "page_views": _page_views_table(random, users, visits, carts),
         "orders": {
-            "user_id": visitor[buys],
-            "ordered_at": _timestamps(day[buys] + 0.003),
+            "user_id": visit_user[buys],
+            "ordered_at": _timestamps(day[buys] + _DAYS_TO_ORDER),
             "amount": amount[buys],
             "status": _labels(visits.refunded[buys], ["paid", "refunded"]),
         },
         "wishlist_adds": {
             "user_id": np.flatnonzero(adopts),
-            "added_at": _timestamps(START + 7 * random.beta(1, 2, adopts.sum())),
+            "added_at": _timestamps(START + _DAYS_TO_ADOPT * random.beta(1, 2, adopts.sum())),
         },
     }
     return SimulatedShop(tables, dict.fromkeys(EXPERIMENTS, 0.0) | truths)
@@ -163,7 +167,7 @@ def _page_views_table(random: np.random.Generator, users: int, visits: _Visits, 
     usual_milliseconds = random.lognormal(5.6, 0.2, users)
     return {
         "user_id": viewer,
-        "seen_at": _timestamps(np.append(visits.day, visits.day[carts] + 0.001)),
+        "seen_at": _timestamps(np.append(visits.day, visits.day[carts] + _DAYS_TO_CART)),
         "page": _labels(np.arange(len(viewer)) >= len(visits.user), ["product", "cart"]),
         "ms": (usual_milliseconds[viewer] * random.lognormal(0, 0.45, len(viewer))).round(),
     }

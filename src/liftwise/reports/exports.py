@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from liftwise.errors import DefinitionError
-from liftwise.reports.files import NotOurFile, is_vacant, replace_file
+from liftwise.errors import DefinitionError, NotOurFile
+from liftwise.reports.files import is_vacant, replace_file
 
 
 @dataclass(frozen=True)

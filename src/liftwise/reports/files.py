@@ -7,10 +7,10 @@ from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
 
-from liftwise.errors import DefinitionError
+from liftwise.errors import DefinitionError, NotOurFile
 
 DOCTYPE = re.compile(r"\A\s*<!doctype[^>]*>", re.IGNORECASE)
-_MARK = re.compile(rb"<!-- Made by liftwise\. ?(.*?) -->")
+_MARK = re.compile(rb"<!-- Made by liftwise\. ?(?P<stamp>.*?) -->")
 _MARK_WITHIN = 256
 """The mark lies within this many bytes of a page's start."""
 _FIRST_RELEASE_SIGNS = (
@@ -19,16 +19,6 @@ _FIRST_RELEASE_SIGNS = (
     b'<th scope="col">Verdict</th><th scope="col">First primary metric</th>',
 )
 """The first release put no mark on its pages. It wrote these in each page's head, a readout's foot and the index."""
-
-
-class NotOurFile(DefinitionError):
-    """A file that liftwise did not make stands where it was about to write."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(
-            f"{path} exists, and is not as liftwise wrote it, so it is left alone and not written. "
-            "Move or delete it, or choose another name."
-        )
 
 
 def marked(page: str, stamp: str) -> str:
@@ -64,7 +54,7 @@ def stamp_of(path: Path) -> str | None:
     with path.open("rb") as file:
         start = file.read(_MARK_WITHIN)
         if mark := _MARK.search(start):
-            return mark[1].decode(errors="replace")
+            return mark["stamp"].decode(errors="replace")
         page = start + file.read()
     if _receipt(path).is_file():
         stamp: str | None = json.loads(_receipt(path).read_bytes()).get(_hash_of(page))
@@ -73,6 +63,7 @@ def stamp_of(path: Path) -> str | None:
 
 
 def _receipt(path: Path) -> Path:
+    """The hidden file that maps the hash of an unmarked page to its stamp."""
     return path.with_name(f".{path.name}.liftwise")
 
 

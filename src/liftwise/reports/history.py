@@ -22,7 +22,8 @@ def history_view(record: ExperimentRecord) -> RenderableType:
         ]
         for run in record.runs
     ]
-    table = plain_table(["run", "as of", "units", "verdict", "what it said", "kind"], rows, figures=[2])
+    columns = ["run", "as of", "units", "verdict", "what it said", "kind"]
+    table = plain_table(columns, rows, numeric_columns=[columns.index("units")])
     return Group(plain(failure_text(record.failure), "red"), table) if record.failure else table
 
 
@@ -61,7 +62,7 @@ def difference_view(difference: RunDiff) -> RenderableType:
         """A bold heading over indented lines, or over "No change." if there are none."""
         return Group(plain(heading, "bold"), *(plain(f"  {line}") for line in lines or ["No change."]), "")
 
-    rows = [[each.metric, each.variant, each.before_text, each.after_text] for each in difference.estimates]
+    rows = [[move.metric, move.variant, move.before_text, move.after_text] for move in difference.estimates]
     rows.append(["verdict", "", wording.VERDICTS[before.verdict], wording.VERDICTS[after.verdict]])
     return Group(
         plain(f"From {_run_name(before)} to {_run_name(after)}", "bold"),

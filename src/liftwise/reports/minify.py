@@ -3,41 +3,67 @@
 import re
 from collections import Counter
 
-_VERBATIM = re.compile(r"(<(pre|textarea|script|style)\b.*?</\2>)", re.DOTALL)
-_QUOTED_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|url\([^)]*\))|/\*.*?\*/""", re.DOTALL)
+_VERBATIM_OR_MARKUP = re.compile(
+    r"(?P<verbatim><(?P<tag>pre|textarea|script|style)\b.*?</(?P=tag)>)"
+    r"|(?P<markup>.+?(?=<(?:pre|textarea|script|style)\b|\Z))",
+    re.DOTALL,
+)
+"""An element whose white space matters, or the markup up to the next such element."""
+_QUOTED_OR_COMMENT = re.compile(
+    r"""(?P<quoted>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|url\([^)]*\))|/\*.*?\*/""", re.DOTALL
+)
 _GRID_LINES = re.compile(r'(?:<line class="(?:rule|zero)" x1="[^"]*" x2="[^"]*" y2="100%"/>)+')
-_BETWEEN_SHAPES_OR_CELLS = re.compile(
-    r"(/>|</(?:td|th|tr|text|rect)>|<tr(?: [^>]*)?>)\n(?=<(?:/?t[dhr]|line|rect|text|circle))"
+"""A row's grid lines exactly as templates/charts.html writes them. Lines written in another way are just not shared."""
+_NEWLINE_BETWEEN_SHAPES_OR_CELLS = re.compile(
+    r"(?P<tag>/>|</(?:td|th|tr|text|rect)>|<tr(?: [^>]*)?>)\n(?=<(?:/?t[dhr]|line|rect|text|circle))"
 )
 
 
 def minified(page: str) -> str:
-    """Drops indentation and the style's comments, and draws each set of grid lines that rows repeat only once."""
-    pieces = _VERBATIM.split(page)
-    smaller = [_without_indentation(pieces[0])]
-    for verbatim, tag, markup in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        smaller += [_minified_style(verbatim) if tag == "style" else verbatim, _without_indentation(markup)]
-    return _with_shared_grids("".join(smaller))
+    """Drops needless white space and the style's comments, and draws each set of grid lines that rows repeat once."""
+    return _with_shared_grids(_VERBATIM_OR_MARKUP.sub(_minified_piece, page))
 
 
-def _without_indentation(markup: str) -> str:
-    return _BETWEEN_SHAPES_OR_CELLS.sub(r"\1", re.sub(r"\n[ \t\n]+", "\n", markup))
+def _minified_piece(piece: re.Match[str]) -> str:
+    if piece["markup"]:
+        return _without_needless_space(piece["markup"])
+    return _minified_style(piece["verbatim"]) if piece["tag"] == "style" else piece["verbatim"]
+
+
+def _without_needless_space(markup: str) -> str:
+    """Drops indentation, blank lines, and the line breaks between table cells or SVG shapes, which show nothing."""
+    unindented = re.sub(r"\n[ \t\n]+", "\n", markup)
+    return _NEWLINE_BETWEEN_SHAPES_OR_CELLS.sub(r"\g<tag>", unindented)
 
 
 def _minified_style(style: str) -> str:
     """Drops a style sheet's comments and needless spaces. Quoted text and URLs stay as they are."""
-    pieces = _QUOTED_OR_COMMENT.split(style)
-    pieces[::2] = [re.sub(r"\s*([{};,])\s*|(:)\s+", r"\1\2", rules).replace(";}", "}") for rules in pieces[::2]]
-    return "".join(filter(None, pieces))
+    pieces, position = [], 0
+    for match in _QUOTED_OR_COMMENT.finditer(style):
+        pieces.append(_minified_rules(style[position : match.start()]))
+        if match["quoted"]:  # Any other match is a comment, which is left out.
+            pieces.append(match["quoted"])
+        position = match.end()
+    return "".join([*pieces, _minified_rules(style[position:])])
+
+
+def _minified_rules(rules: str) -> str:
+    """Drops the spaces around CSS's punctuation. One before a colon stays, since `a :hover` is not `a:hover`."""
+    rules = re.sub(r"\s*([{};,])\s*", r"\1", rules)
+    return re.sub(r":\s+", ":", rules).replace(";}", "}")
 
 
 def _with_shared_grids(page: str) -> str:
-    """Every row of a forest plot has the same grid lines. They are defined once, and each row refers to them."""
+    """Defines once the grid lines that every row of a forest plot repeats, and has each row refer to them."""
     repeated = [grid for grid, count in Counter(_GRID_LINES.findall(page)).items() if count > 1]
     if not repeated or "</main>" not in page:
         return page
     ids = {grid: f"grid{number}" for number, grid in enumerate(repeated)}
-    page = _GRID_LINES.sub(lambda grid: f'<use href="#{ids[grid[0]]}"/>' if grid[0] in ids else grid[0], page)
+
+    def reference(match: re.Match[str]) -> str:
+        grid = match.group()
+        return f'<use href="#{ids[grid]}"/>' if grid in ids else grid
+
     groups = "".join(f'<g id="{name}">{grid}</g>' for grid, name in ids.items())
     shared = f'<svg width="0" height="0" style="position:absolute" aria-hidden="true"><defs>{groups}</defs></svg>'
-    return page.replace("</main>", f"{shared}</main>", 1)
+    return _GRID_LINES.sub(reference, page).replace("</main>", f"{shared}</main>", 1)

@@ -35,15 +35,15 @@ _RIGHT_TO_LEFT_WORDS = re.compile(f"{_RIGHT_TO_LEFT}+(?: {_RIGHT_TO_LEFT}+)*")
 
 
 @cache
-def _environment(overrides: Path | None, override_files: tuple[Path, ...]) -> jinja2.Environment:
-    """Makes the Jinja environment for a project's folder of templates, `overrides`.
+def _environment(user_templates: Path | None, override_files: tuple[Path, ...]) -> jinja2.Environment:
+    """Makes the Jinja environment for a project's folder of templates, `user_templates`.
 
     A file there replaces the built-in template of its name, which it can extend as `liftwise/NAME`. `override_files` is
     only part of the cache's key, so that a new file is noticed.
     """
-    folders = [overrides, TEMPLATES] if overrides else [TEMPLATES]
+    folders = [user_templates, TEMPLATES] if user_templates else [TEMPLATES]
     built_in = jinja2.PrefixLoader({"liftwise": jinja2.FileSystemLoader(TEMPLATES)})
-    pages = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.FileSystemLoader(folders), built_in]),
         autoescape=jinja2.select_autoescape(disabled_extensions=["txt"], default=True),
         extensions=["jinja2.ext.do"],
@@ -52,15 +52,21 @@ def _environment(overrides: Path | None, override_files: tuple[Path, ...]) -> ji
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.globals |= {
+    environment.globals |= {
         "charts": charts,
         "words": SimpleNamespace(**vars(figures) | vars(wording)),
         "groups": GROUPS,
         "roles": ROLES,
     }
-    pages.globals |= {"Estimate": Estimate, "Row": Row, "Scorecard": Scorecard}
-    pages.filters |= {"yaml": _as_yaml, "shell": shlex.quote, "where": _where, "date": date.fromisoformat, "arm": _arm}
-    return pages
+    environment.globals |= {"Estimate": Estimate, "Row": Row, "Scorecard": Scorecard}
+    environment.filters |= {
+        "yaml": _as_yaml,
+        "shell": shlex.quote,
+        "where": _where,
+        "date": date.fromisoformat,
+        "arm": _arm,
+    }
+    return environment
 
 
 @jinja2.pass_eval_context
@@ -88,11 +94,11 @@ def _where(items: Iterable[Any], **fields: Any) -> list[Any]:
     return [item for item in items if all(getattr(item, name) == value for name, value in fields.items())]
 
 
-def render(template: str, overrides: Path | None, **context: Any) -> str:
+def render(template: str, user_templates: Path | None, **context: Any) -> str:
     """Renders a template. An error in one of the user's own templates is reported with its file and line."""
-    override_files = tuple(sorted(overrides.glob("*"))) if overrides else ()
+    override_files = tuple(sorted(user_templates.glob("*"))) if user_templates else ()
     try:
-        return _environment(overrides, override_files).get_template(template).render(context)
+        return _environment(user_templates, override_files).get_template(template).render(context)
     except Exception as error:
         for frame in reversed(extract_tb(error.__traceback__)):
             if Path(frame.filename) in override_files:
@@ -101,9 +107,9 @@ def render(template: str, overrides: Path | None, **context: Any) -> str:
         raise
 
 
-def render_page(template: str, overrides: Path | None, stamp: str = "", /, **context: Any) -> str:
+def render_page(template: str, user_templates: Path | None, stamp: str = "", /, **context: Any) -> str:
     """Renders a whole page, minified and marked as liftwise's own. `stamp` says what it was made from."""
-    page = render(template, overrides, **context)
+    page = render(template, user_templates, **context)
     return marked(minified(page), stamp) if DOCTYPE.match(page) else page
 
 
@@ -116,14 +122,14 @@ def readout_context(result: Result | None) -> dict[str, Any]:
     return {"result": result, "view": view, "decision": decision, "history": ()} | no_notices
 
 
-def readout_page(result: Result, overrides: Path | None = None, newer: Run | None = None) -> str:
+def readout_page(result: Result, user_templates: Path | None = None, newer: Run | None = None) -> str:
     """Renders a readout that stands alone, with no history and no links. `newer` is the run that superseded it."""
-    return render_page("readout.html", overrides, links=None, **readout_context(result) | {"newer": newer})
+    return render_page("readout.html", user_templates, links=None, **readout_context(result) | {"newer": newer})
 
 
-def drivers_page(found: Drivers, overrides: Path | None = None) -> str:
+def drivers_page(analysis: Drivers, user_templates: Path | None = None) -> str:
     """Renders a driver analysis that stands alone, with no links into a site."""
-    return render_page("drivers.html", overrides, found=found, links=None)
+    return render_page("drivers.html", user_templates, found=analysis, links=None)
 
 
 def _as_yaml(document: Any) -> str:

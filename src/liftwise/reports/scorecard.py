@@ -1,4 +1,4 @@
-"""A table of effects, in the words and colours that the page and the terminal share."""
+"""A table of effects, in the words and colours shared by its renderers, templates/scorecard.html and terminal.py."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,18 +30,18 @@ class Row:
         return self.result.arm_name(self.effect.variant)
 
     @property
-    def means(self) -> list[str]:
+    def mean_texts(self) -> list[str]:
         """The control's mean and the variant's, as text."""
         both = self.effect.control_mean, self.effect.variant_mean
         return [wording.mean_text(mean, self.effect, self.metric) for mean in both]
 
     @property
-    def relative(self) -> wording.Shown:
+    def lift_text(self) -> wording.Shown:
         """The lift and its interval, as text."""
         return wording.lift_shown(self.effect)
 
     @property
-    def absolute(self) -> wording.Shown:
+    def difference_text(self) -> wording.Shown:
         """The difference and its interval, as text in the metric's own units."""
         return wording.estimate_shown(self.effect.absolute, self.metric)
 
@@ -54,8 +54,8 @@ class Row:
         return Estimate(effect.lift or 0.0, effect.lift_low, effect.lift_high)
 
     @property
-    def limit(self) -> float | None:
-        """The lift past which a guardrail is breached."""
+    def breach_lift(self) -> float | None:
+        """The lift past which a guardrail is breached. Only its overall row has one, since no segment is judged."""
         if self.metric.margin is None or self.effect.segment is not None:
             return None
         return -self.metric.margin if self.metric.direction == "increase" else self.metric.margin
@@ -63,38 +63,53 @@ class Row:
     @property
     def note(self) -> str:
         """A note under the metric's name: a guardrail's margin, or that lower is better. Otherwise it is empty."""
-        falls = self.metric.direction == "decrease"
-        if self.limit is not None:
-            return f"may {'rise' if falls else 'fall'} by {figures.setting(abs(self.limit))} at most"
-        return "lower is better" if falls else ""
+        lower_is_better = self.metric.direction == "decrease"
+        if self.breach_lift is not None:
+            return f"may {'rise' if lower_is_better else 'fall'} by {figures.setting(abs(self.breach_lift))} at most"
+        return "lower is better" if lower_is_better else ""
 
     @property
-    def basis(self) -> str:
+    def units_note(self) -> str:
         """Says how many units the figures rest on. It is empty if that is all of them."""
         effect, entered = self.effect, self.result.units
         counted = (effect.control_units or 0) + (effect.variant_units or 0)
         if effect.segment is not None:
             return figures.count(counted, "unit")
         in_control, in_variant = entered.get(self.result.control or "", 0), entered.get(effect.variant, 0)
-        has_two_arms = in_control and in_variant  # A dose has none, and is measured on all units.
-        everyone = in_control + in_variant if has_two_arms else sum(entered.values())
-        return f"from {counted:,} of {everyone:,} units" if 0 < counted < everyone else ""
+        has_two_arms = in_control and in_variant  # A continuous treatment has none, and is measured on all units.
+        all_units = in_control + in_variant if has_two_arms else sum(entered.values())
+        return f"from {counted:,} of {all_units:,} units" if 0 < counted < all_units else ""
 
     @property
     def p_value(self) -> float | None:
-        """The p-value to show. A guardrail has none, since it is judged against its margin and not against zero."""
-        return None if self.effect.role == "guardrail" and self.limit is not None else self.effect.p_value
+        """The p-value to show, which tests for no change.
+
+        A guardrail's overall row has none, since it is judged against its margin. Its rows by segment do have one.
+        """
+        return None if self.effect.role == "guardrail" and self.breach_lift is not None else self.effect.p_value
 
     @property
     def reason(self) -> str | None:
-        """Why a figure is missing. It is None where the design never has that figure, as a dose has no means."""
-        effect = self.effect
-        return effect.reason if effect.ci_low is None or effect.control_mean is not None else None
+        """Why a figure is missing or in doubt.
+
+        A continuous or instrumented treatment never has means or a lift, so with an interval it needs no reason.
+        """
+        has_interval, has_means = self.effect.ci_low is not None, self.effect.control_mean is not None
+        if has_interval and not has_means:
+            return None
+        return self.effect.reason
 
     @property
-    def reading(self) -> tuple[str, str]:
-        """The effect's standing in words, such as "✓ better", and the name of its colour."""
-        return wording.reading(self.effect, self.result)
+    def standing_text(self) -> str:
+        """The effect's standing in words, such as "✓ better"."""
+        text, _ = wording.reading(self.effect, self.result)
+        return text
+
+    @property
+    def tone(self) -> str:
+        """The name of the row's colour, such as "win"."""
+        _, tone = wording.reading(self.effect, self.result)
+        return tone
 
 
 @dataclass(frozen=True)
@@ -122,7 +137,7 @@ class Scorecard:
 
     @cached_property
     def mean_headings(self) -> list[str]:
-        """The headings of the two columns of means. A dose or an instrument has no means, and so no headings."""
+        """The headings of the two columns of means. A continuous or instrumented treatment has neither."""
         if all(effect.control_mean is None for effect in self.effects):
             return []
         control = self.result.arm_name(self.result.control or "")
@@ -140,8 +155,12 @@ class Scorecard:
     def axis(self) -> charts.Axis | None:
         """The axis that the rows' plots share: of lifts, or else in the units of the only metric, or else None."""
         if self.has_lifts:
-            deciding = [row.lift for row in self.rows if (row.effect.role, row.effect.segment) == ("primary", None)]
-            return charts.lift_axis([row.lift for row in self.rows], deciding, [row.limit for row in self.rows])
+            primary_lifts = [
+                row.lift for row in self.rows if (row.effect.role, row.effect.segment) == ("primary", None)
+            ]
+            return charts.lift_axis(
+                [row.lift for row in self.rows], primary_lifts, [row.breach_lift for row in self.rows]
+            )
         has_one_metric = len({effect.metric for effect in self.effects}) == 1
         if has_one_metric and any(effect.ci_low is not None for effect in self.effects):
             return charts.estimate_axis([effect.absolute for effect in self.effects], self.rows[0].metric)

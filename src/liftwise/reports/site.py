@@ -36,9 +36,9 @@ def experiment_page(name: str) -> str:
     return f"{name}_.html" if re.fullmatch("index_*", name, re.IGNORECASE) else f"{name}.html"
 
 
-def run_page(run: str) -> str:
+def run_page(run_id: str) -> str:
     """The path of one run's page within the site."""
-    return f"runs/{run}.html"
+    return f"runs/{run_id}.html"
 
 
 def digest_page(digest: Digest | Edition) -> str:
@@ -132,10 +132,10 @@ class Site:
         """Writes the page of one digest."""
         return self._write(digest_page(digest), "digest.html", digest=digest)
 
-    def write_drivers(self, source: str, found: Drivers) -> Path:
+    def write_drivers(self, source: str, analysis: Drivers) -> Path:
         """Writes a driver analysis's page, named after its source and outcome."""
-        stem = re.sub(r"\W+", "_", f"{Path(source).name.partition('.')[0]} {found.outcome}")
-        return self._write(f"drivers/{stem}.html", "drivers.html", found=found, source=Path(source).name)
+        stem = re.sub(r"\W+", "_", f"{Path(source).name.partition('.')[0]} {analysis.outcome}")
+        return self._write(f"drivers/{stem}.html", "drivers.html", found=analysis, source=Path(source).name)
 
     def write_index(
         self, records: Sequence[ExperimentRecord], digests: Sequence[tuple[Digest, Sequence[Edition]]]
@@ -193,17 +193,17 @@ class Links:
         """The link to an experiment's page: `links.experiment("checkout")`."""
         return self.to(experiment_page(name))
 
-    def run(self, run: str | None) -> str | None:
+    def run(self, run_id: str | None) -> str | None:
         """The link to a run's page: `links.run(result.run)`."""
-        return self.to(run_page(run)) if run else None
+        return self.to(run_page(run_id)) if run_id else None
 
     def experiment_path(self, name: str) -> str:
         """The address of an experiment's page from the site's root, whether or not it is written yet."""
         return quote(experiment_page(name))
 
-    def run_path(self, run: str) -> str:
+    def run_path(self, run_id: str) -> str:
         """The address of a run's page from the site's root, whether or not it is written yet."""
-        return quote(run_page(run))
+        return quote(run_page(run_id))
 
     def digest(self, digest: Edition | Digest) -> str | None:
         """The link to a digest's page: `links.digest(digest)`."""

@@ -78,11 +78,10 @@ def _scorecard_table(card: Scorecard) -> RenderableType:
     result, has_several_variants = card.result, len(card.variants) > 1
 
     def cells(row: Row) -> list[object]:
-        reading, tone = row.reading
         change = wording.effect_shown(row.effect, row.metric)
-        numbers = [*row.means[: len(card.mean_headings)], change.value, change.interval]
+        numbers = [*row.mean_texts[: len(card.mean_headings)], change.value, change.interval]
         name = f"  {row.variant}" if has_several_variants else row.metric.label
-        return [name, *numbers, figures.p_value(row.p_value), plain(reading, _COLOURS.get(tone, ""))]
+        return [name, *numbers, figures.p_value(row.p_value), plain(row.standing_text, _COLOURS.get(row.tone, ""))]
 
     lines: list[Sequence[object]] = []
     for role, rows in card.by_role.items():
@@ -94,7 +93,7 @@ def _scorecard_table(card: Scorecard) -> RenderableType:
                 lines.append([first.metric.label])
             lines += map(cells, (first, *others))
     columns = ["metric", *card.mean_headings, "change", wording.confidence(result), "p", ""]
-    return plain_table(columns, lines, figures=range(1, len(columns) - 1))
+    return plain_table(columns, lines, numeric_columns=range(1, len(columns) - 1))
 
 
 def _responder_lines(result: Result) -> Iterator[str]:
@@ -106,45 +105,45 @@ def _responder_lines(result: Result) -> Iterator[str]:
     for test in result.segment_tests:
         if test.differs and test.p_value is not None and result.metrics[test.metric].role == "primary":
             yield f"{subject(test.metric, test.variant)} differs by {test.segment} ({figures.p_equals(test.p_value)})."
-    for each in result.responses:
-        if each.differs:
-            yield f"{subject(each.metric, each.variant)} varies between units. Whom to treat: {each.rule}."
+    for response in result.responses:
+        if response.differs:
+            yield f"{subject(response.metric, response.variant)} varies between units. Whom to treat: {response.rule}."
 
 
 def _what_if_lines(result: Result) -> Iterator[str]:
     """Yields a sentence for each answer about a population, a policy or a model's accuracy."""
     view = ReadoutView(result)
     for opening, answers in ((f"In {view.population_name},", view.population_effects), ("Rule", view.policy_effects)):
-        for each in answers:
-            if each.absolute:
-                metric = result.metrics[each.metric]
-                gain = wording.estimate_text(each.absolute, metric)
-                yield f"{opening} {each.name} against {each.against} for all: {metric.label} {gain}."
+        for answer in answers:
+            if answer.absolute:
+                metric = result.metrics[answer.metric]
+                gain = wording.estimate_text(answer.absolute, metric)
+                yield f"{opening} {answer.name} against {answer.against} for all: {metric.label} {gain}."
     for score in result.accuracy:
         if score.variant is None and score.measure == "mse":
-            weighted, logged = figures.figure(score.weighted), figures.figure(score.unweighted)
-            yield f"Had arms been randomised, {score.model} would have a squared error of {weighted}, not {logged}."
+            weighted, unweighted = figures.figure(score.weighted), figures.figure(score.unweighted)
+            yield f"Had arms been randomised, {score.model} would have a squared error of {weighted}, not {unweighted}."
 
 
-def drivers_view(found: Drivers) -> RenderableType:
+def drivers_view(analysis: Drivers) -> RenderableType:
     """What `liftwise drivers` prints: the ranked candidates, then the notes."""
     rows = [
         [
-            each.feature,
-            plain(each.standing, "green" if each.selected else ""),
-            f"{max(each.share, 0):.1%}",
-            figures.figure(each.chi),
-            figures.p_value(each.p_value),
-            ": ".join(filter(None, [each.direction, each.change])),
+            driver.feature,
+            plain(driver.standing, "green" if driver.selected else ""),
+            f"{max(driver.share, 0):.1%}",
+            figures.figure(driver.chi),
+            figures.p_value(driver.p_value),
+            ": ".join(filter(None, [driver.direction, driver.change])),
         ]
-        for each in found.drivers
+        for driver in analysis.drivers
     ]
     return Group(
-        plain(f"What drives {found.outcome}", "bold underline"),
-        plain(f"{figures.count(found.rows, 'row')} · false discovery rate {figures.setting(found.alpha)}", "dim"),
+        plain(f"What drives {analysis.outcome}", "bold underline"),
+        plain(f"{figures.count(analysis.rows, 'row')} · false discovery rate {figures.setting(analysis.alpha)}", "dim"),
         "",
-        plain_table(["candidate", "", "own share", "chi", "p", "direct effect"], rows, figures=(2, 3, 4)),
-        *map(plain, found.notes),
+        plain_table(["candidate", "", "own share", "chi", "p", "direct effect"], rows, numeric_columns=(2, 3, 4)),
+        *map(plain, analysis.notes),
         "",
     )
 
@@ -158,32 +157,35 @@ def sizing_view(sizing: Sizing) -> RenderableType:
     """What `liftwise power` prints for one metric: the units needed, and a row for each length of test."""
     if sizing.planned is None:
         return plain(f"{sizing.metric}: cannot be sized.")
-    size, planned = figures.setting(sizing.mde), sizing.planned
+    mde, planned = figures.setting(sizing.mde), sizing.planned
     text = (
         f"{sizing.metric}: {sizing.units:,} units at {_split_text(sizing.split)} give {sizing.power:.0%} power for a "
-        f"lift of {size}"
+        f"lift of {mde}"
     )
     if planned.days:
         reach = f"about {sizing.days} days" if sizing.days else "longer than is useful"
         text += f" in a test of {planned.days} days. At the traffic seen, that power takes {reach}"
     rows = [
         [
-            each.days or "",
-            f"{each.units:,}",
-            figures.figure(each.mean),
-            f"{each.variance_removed:.0%}",
-            f"{each.detectable_lift:.1%}",
-            f"{each.power:.0%}",
+            at_duration.days or "",
+            f"{at_duration.units:,}",
+            figures.figure(at_duration.mean),
+            f"{at_duration.variance_removed:.0%}",
+            f"{at_duration.detectable_lift:.1%}",
+            f"{at_duration.power:.0%}",
         ]
-        for each in sizing.spans
+        for at_duration in sizing.spans
     ]
-    columns = ["days", "units", "mean", "variance removed", "detectable lift", f"power for {size}"]
-    return Group(plain(text + ".", "bold"), plain_table(columns, rows, figures=range(6)), "")
+    columns = ["days", "units", "mean", "variance removed", "detectable lift", f"power for {mde}"]
+    return Group(plain(text + ".", "bold"), plain_table(columns, rows, numeric_columns=range(len(columns))), "")
 
 
 def replay_view(replay: Replay) -> RenderableType:
     """What `liftwise aa` prints: the false-positive rate overall, and for each metric."""
-    days = f" from {replay.days[0]} to {replay.days[1]}" if replay.days else ""
+    days = ""
+    if replay.days:
+        first_day, last_day = replay.days
+        days = f" from {first_day} to {last_day}"
     heading = (
         f"{replay.experiment}: a primary metric won or lost in {replay.false_positive_rate:.1%} of "
         f"{replay.runs:,} random {_split_text(replay.split)} splits of {replay.units:,} units{days}. "
@@ -191,13 +193,13 @@ def replay_view(replay: Replay) -> RenderableType:
     )
     rows = [
         [
-            each.metric,
+            metric_replay.metric,
             figures.NOTHING
-            if each.low is None
-            else f"{each.false_positive_rate:.1%} ({each.low:.1%} to {each.high:.1%})",
-            f"{each.withheld:.0%}",
+            if metric_replay.low is None
+            else f"{metric_replay.false_positive_rate:.1%} ({metric_replay.low:.1%} to {metric_replay.high:.1%})",
+            f"{metric_replay.withheld:.0%}",
         ]
-        for each in replay.metrics
+        for metric_replay in replay.metrics
     ]
     skipped = (plain(f"{metric} was skipped: {reason}") for metric, reason in replay.skipped.items())
     return Group(

@@ -29,12 +29,12 @@ class RecordedDecision:
     note: str
 
     @classmethod
-    def of(cls, written: dict[str, Any]) -> "RecordedDecision":
+    def of(cls, decision_keys: dict[str, Any]) -> "RecordedDecision":
         """Reads the `decision` of a definition that is held as JSON."""
-        outcome = written["outcome"].replace("_", " ")
-        if written.get("variant"):
-            outcome += f" {written['variant']}"
-        return cls(date.fromisoformat(written["date"][:10]), outcome, written.get("note") or "")
+        outcome = decision_keys["outcome"].replace("_", " ")
+        if decision_keys.get("variant"):
+            outcome += f" {decision_keys['variant']}"
+        return cls(date.fromisoformat(decision_keys["date"][:10]), outcome, decision_keys.get("note") or "")
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class ReadoutView:
     @property
     def decision(self) -> RecordedDecision | None:
         """The decision, if one has been written down."""
-        written = self.result.definition.get("decision")
-        return RecordedDecision.of(written) if written else None
+        decision_keys = self.result.definition.get("decision")
+        return RecordedDecision.of(decision_keys) if decision_keys else None
 
     @property
     def allows_peeking(self) -> bool:
@@ -125,7 +125,7 @@ class ReadoutView:
 
     def headline(self, metric: str, variant: str) -> Effect:
         """The reported effect of a variant on a metric."""
-        return next(each for each in self.result.headlines if (each.metric, each.variant) == (metric, variant))
+        return next(effect for effect in self.result.headlines if (effect.metric, effect.variant) == (metric, variant))
 
     def method_label(self, effect: Effect) -> str:
         """The name of an effect's method, such as "Doubly robust"."""
@@ -133,11 +133,11 @@ class ReadoutView:
 
     def by_method(self, headline: Effect) -> list[LabelledEstimate]:
         """The headline's comparison by each method that has an interval, with the headline's own last."""
-        wanted = (headline.metric, headline.variant, None)
+        comparison = (headline.metric, headline.variant, None)
         return [
             (self.method_label(effect), effect.absolute)
             for effect in reversed(self.result.effects)
-            if (effect.metric, effect.variant, effect.segment) == wanted and effect.ci_low is not None
+            if (effect.metric, effect.variant, effect.segment) == comparison and effect.ci_low is not None
         ]
 
     @property
@@ -167,13 +167,13 @@ class ReadoutView:
     def carried_over(self, effect: WhatIfEffect) -> list[LabelledEstimate]:
         """The experiment's own effect, then each estimate of the same effect in the population."""
         rows: list[LabelledEstimate] = []
-        for own in self.result.headlines:
-            if (own.metric, own.variant) == (effect.metric, effect.name) and own.absolute:
-                rows.append(("In this experiment", own.absolute))
-        for other in self.result.population:
-            if (other.metric, other.name) == (effect.metric, effect.name) and other.absolute:
-                label = "Carried over" if other.method == _WHAT_IF_HEADLINE else "Carried over, by weights alone"
-                rows.append((label, other.absolute))
+        for headline in self.result.headlines:
+            if (headline.metric, headline.variant) == (effect.metric, effect.name) and headline.absolute:
+                rows.append(("In this experiment", headline.absolute))
+        for estimate in self.result.population:
+            if (estimate.metric, estimate.name) == (effect.metric, effect.name) and estimate.absolute:
+                label = "Carried over" if estimate.method == _WHAT_IF_HEADLINE else "Carried over, by weights alone"
+                rows.append((label, estimate.absolute))
         return rows
 
     @property

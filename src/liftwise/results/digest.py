@@ -43,11 +43,11 @@ class Entry:
 
     def with_whole_verdict(self) -> "Entry":
         """Adds lines for the verdict's heading and for its side harms, where the entry does not give them yet."""
-        details, told = list(self.details), " ".join([self.text, *self.details])
-        if self.heading and self.heading not in told:
-            details, told = [self.heading, *details], f"{told} {self.heading}"
-        if untold := [harm for harm in self.side_harms if harm not in told]:
-            details.append(f"Also: {'; '.join(untold)}.")
+        details, whole_text = list(self.details), " ".join([self.text, *self.details])
+        if self.heading and self.heading not in whole_text:
+            details, whole_text = [self.heading, *details], f"{whole_text} {self.heading}"
+        if unnamed_harms := [harm for harm in self.side_harms if harm not in whole_text]:
+            details.append(f"Also: {'; '.join(unnamed_harms)}.")
         return replace(self, details=tuple(details))
 
 

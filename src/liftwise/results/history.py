@@ -15,9 +15,11 @@ class Run:
     """One line of an experiment's history."""
 
     run: str
+    """Its id."""
     experiment: str
     official: bool
     parent: str | None
+    """Of a reanalysis: the id of the run that it came from."""
     created_at: datetime
     as_of: datetime
     planned_end: datetime | None
@@ -27,8 +29,11 @@ class Run:
     owner: str | None
     units: int
     verdict: str
+    """The verdict's status, such as "ship"."""
     headline: str
+    """The effect on the first primary metric, in words."""
     changes: str | None
+    """Of a reanalysis: what was changed, in words."""
     heading: str
     """The verdict's first words, such as "Ship one_page."."""
     exploratory: str | None
@@ -100,19 +105,19 @@ class ExperimentRecord:
     attempts: tuple[FailedAttempt, ...] = ()
 
     @cached_property
-    def official(self) -> list[Run]:
+    def official_runs(self) -> list[Run]:
         """The official runs, the latest `as_of` first. Of two with the same, the one stored later comes first."""
         return sorted((run for run in self.runs if run.official), key=lambda run: run.as_of, reverse=True)
 
     @property
-    def exploratory(self) -> list[Run]:
+    def exploratory_runs(self) -> list[Run]:
         """The runs that are not official, reanalyses among them."""
         return [run for run in self.runs if not run.official]
 
     @property
     def current(self) -> Run | None:
         """The current readout, which is what the experiment's name means."""
-        return self.official[0] if self.official else None
+        return self.official_runs[0] if self.official_runs else None
 
     @property
     def title(self) -> str:
@@ -128,13 +133,13 @@ class ExperimentRecord:
                 return attempt
         return None
 
-    def successor(self, run: str) -> Run | None:
+    def successor(self, run_id: str) -> Run | None:
         """The official run that superseded the one with this id; None for the current readout or an exploratory run."""
-        return self._successors.get(run)
+        return self._successors.get(run_id)
 
     @cached_property
     def _successors(self) -> dict[str, Run]:
-        return {older.run: newer for newer, older in pairwise(self.official)}
+        return {older.run: newer for newer, older in pairwise(self.official_runs)}
 
 
 @dataclass(frozen=True)
@@ -179,16 +184,16 @@ def _value_text(value: Any) -> str:
 
 def changes_between(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> tuple[Change, ...]:
     """Lists the keys at which two nested dictionaries differ. `prefix` is the dotted path that leads to them."""
-    found: list[Change] = []
+    changes: list[Change] = []
     for key in before | after:
         old, new = before.get(key), after.get(key)
         # Below the top level, a mapping that was added or removed whole counts as one change.
         compare_parts = not prefix or (old and new)
         if isinstance(old, dict | None) and isinstance(new, dict | None) and compare_parts:
-            found += changes_between(old or {}, new or {}, f"{prefix}{key}.")
+            changes += changes_between(old or {}, new or {}, f"{prefix}{key}.")
         elif old != new:
-            found.append(Change(prefix + key, old, new))
-    return tuple(found)
+            changes.append(Change(prefix + key, old, new))
+    return tuple(changes)
 
 
 @dataclass(frozen=True)

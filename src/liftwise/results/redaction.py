@@ -126,7 +126,7 @@ class Redactor:
     def _line(line: str, public_words: set[str]) -> str:
         """One line, with a single `WITHHELD` in place of each stretch of words that are not known to be public."""
         tokens = list(_TOKEN.finditer(line))
-        in_own_phrase = _positions_in_own_phrases([token[0] for token in tokens])
+        in_source_phrase = _positions_in_source_phrases([token[0] for token in tokens])
         in_count = {offset for count in _COUNT.finditer(line) for offset in range(*count.span())}
         names_from = _start_of_names(line)
         stretches: list[tuple[int, int]] = []
@@ -136,7 +136,7 @@ class Redactor:
             if not re.match(r"\w", word):
                 continue
             is_name = token.start() >= names_from and not _LIKE_AN_ID.search(word)
-            if is_name or word in public_words or position in in_own_phrase or token.start() in in_count:
+            if is_name or word in public_words or position in in_source_phrase or token.start() in in_count:
                 follows_withheld = False
             else:
                 start = stretches.pop()[0] if follows_withheld else token.start()
@@ -169,16 +169,16 @@ def _error_messages(result: Result) -> Iterator[str]:
 
 def _start_of_names(line: str) -> int:
     """Where an error about the definition alone begins in the line; the line's length if there is none."""
-    found = _ABOUT_DEFINITION.search(line)
-    if found is None:
+    opening = _ABOUT_DEFINITION.search(line)
+    if opening is None:
         return len(line)
-    is_inside_a_value = any(line.count(quote, 0, found.start()) % 2 for quote in "'\"")
-    return len(line) if is_inside_a_value else found.start()
+    is_inside_a_value = any(line.count(quote, 0, opening.start()) % 2 for quote in "'\"")
+    return len(line) if is_inside_a_value else opening.start()
 
 
-def _positions_in_own_phrases(tokens: list[str]) -> set[int]:
+def _positions_in_source_phrases(tokens: list[str]) -> set[int]:
     """The positions of the tokens that spell out, in full, a phrase of liftwise's source."""
-    phrases = _own_phrases()
+    phrases = _source_phrases()
     positions: set[int] = set()
     for start, token in enumerate(tokens):
         for phrase in phrases.get(token, ()):
@@ -188,7 +188,7 @@ def _positions_in_own_phrases(tokens: list[str]) -> set[int]:
 
 
 @cache
-def _own_phrases() -> Mapping[str, set[tuple[str, ...]]]:
+def _source_phrases() -> Mapping[str, set[tuple[str, ...]]]:
     """The tokens of each string in liftwise's source that holds a space, by first token.
 
     An f-string gives the pieces between its placeholders, which is just what its message says whatever the data.

@@ -39,8 +39,8 @@ def build_report(
     """
     session = session_of(project)
     report = read_report(session.catalog, name)
-    moment = resolve_as_of(as_of, ZoneInfo(report.timezone))
-    return ReportBuild(session, name, report, moment, scheduled=False, reuse=reuse).finish(owed=[])
+    instant = resolve_as_of(as_of, ZoneInfo(report.timezone))
+    return ReportBuild(session, name, report, instant, scheduled=False, reuse=reuse).finish(owed=[])
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ class ReportBuild:
             if self.scheduled:
                 is_previous = edition.scheduled and edition.as_of < self.as_of
             else:
-                is_previous = edition.as_of <= self.as_of - WEEK + DAY
+                is_previous = (
+                    edition.as_of <= self.as_of - WEEK + DAY
+                )  # Last week's may have been built later in the day.
             if is_previous and not (digest := digests.load(edition)).outage:
                 return digest
         return None
@@ -106,20 +108,20 @@ class ReportBuild:
         except StoreError:
             raise
         except Exception as error:
-            if self.scheduled and isinstance(error, Outage) and not self._is_own_fault(error):
+            if self.scheduled and isinstance(error, Outage) and not self._is_experiments_fault(error):
                 raise
             keys = plan.definition() if plan else self._unvalidated_keys(name)
             if plan is None and keys is not None and not self._covers(keys, None):
                 return None
             message = Redactor(name, keys).error(error)
-            _log_in_full(name, [explained(error)], [message])
+            _log_unredacted(name, [explained(error)], [message])
             if keys is None:
                 return broken_entry(name, message)
             title = str(keys["title"]) if keys.get("title") else None
             owner = str(keys["owner"]) if keys.get("owner") else None
             return broken_entry(name, message, title, owner)
 
-    def _is_own_fault(self, outage: Outage) -> bool:
+    def _is_experiments_fault(self, outage: Outage) -> bool:
         """Whether an experiment loses its connection though the warehouse answers, and has had its `grace`.
 
         A statement that always exhausts the server must not keep the other experiments' digest back for ever.
@@ -152,25 +154,25 @@ class ReportBuild:
         if plan.status == "planned":
             return planned_entry(plan)
         runs = self.session.runs
-        history = runs.record(plan.name).official
+        official_runs = runs.record_of(plan.name).official_runs
         try:
-            result = self._reusable_result(plan, history) or self._run_and_store(plan)
+            result = self._reusable_result(plan, official_runs) or self._run_and_store(plan)
         except NoUnits:
             if is_too_early_for_units(plan):
                 return planned_entry(plan)
             raise
-        previous = self._previous_digest
-        since = previous.as_of if previous else self.as_of - WEEK
-        previous_entries = previous.entries if previous else ()
+        previous_digest = self._previous_digest
+        since = previous_digest.as_of if previous_digest else self.as_of - WEEK
+        previous_entries = previous_digest.entries if previous_digest else ()
         previous_entry = next((entry for entry in previous_entries if entry.experiment == plan.name), None)
-        older_runs = [run for run in history if run.as_of <= since]
-        earlier = None
+        older_runs = [run for run in official_runs if run.as_of <= since]
+        earlier_result = None
         if previous_entry and previous_entry.run:
-            earlier = runs.result(previous_entry.run)
+            earlier_result = runs.result(previous_entry.run)
         elif older_runs:
-            earlier = runs.result(older_runs[0].run)
+            earlier_result = runs.result(older_runs[0].run)
         previous_group = previous_entry.group if previous_entry else None
-        return entry_of(plan, result, earlier, since, previous_group, ZoneInfo(self.report.timezone))
+        return entry_of(plan, result, earlier_result, since, previous_group, ZoneInfo(self.report.timezone))
 
     def _run_and_store(self, plan: Plan) -> Result:
         """Analyses the plan. If the run cannot be stored, its page is still written and the report stops."""
@@ -185,26 +187,26 @@ class ReportBuild:
                 self.session.publish(readout)
             raise StoreError(readout.store_error)
         result = shareable(readout.result)
-        _log_in_full(plan.name, readout.result.errors, result.errors)
+        _log_unredacted(plan.name, readout.result.errors, result.errors)
         return result
 
-    def _reusable_result(self, plan: Plan, history: list[Run]) -> Result | None:
+    def _reusable_result(self, plan: Plan, official_runs: list[Run]) -> Result | None:
         """Finds a stored run of the same definition that makes a new one needless.
 
         That is a run as of this very moment, or for a decided experiment one that read all the data up to the decision,
         and checked it as this release does, and found none of it missing or in doubt.
-        `history` holds the official runs, the latest `as_of` first.
+        `official_runs` holds the official runs, the latest `as_of` first.
         """
         decided, lag = plan.dates.decided, max(source.lag for source in plan.experiment.sources.values())
-        for run in history:
-            is_same = self.reuse and run.as_of == self.as_of and run.version == VERSION
+        for run in official_runs:
+            is_same_instant = self.reuse and run.as_of == self.as_of and run.version == VERSION
             is_past_decision = decided is not None and decided + lag <= run.as_of <= self.as_of
-            if not (is_same or is_past_decision):
+            if not (is_same_instant or is_past_decision):
                 continue
             result = self.session.runs.result(run.run)
             if result.definition == plan.definition():
                 # Only the latest such run counts, because that is the one on the experiment's page.
-                is_usable = result_is_complete(result) or (is_same and not result.errors)
+                is_usable = result_is_complete(result) or (is_same_instant and not result.errors)
                 return result if is_usable and self._was_fully_checked(plan, run) else None
         return None
 
@@ -217,8 +219,8 @@ class ReportBuild:
         return not reads_events or bool(runs.evidence(run.run).feeds)
 
 
-def _log_in_full(name: str, errors: Sequence[str], shared: Sequence[str]) -> None:
-    """Prints each of an experiment's errors that the digest gives only in part, as `shared`."""
+def _log_unredacted(name: str, errors: Sequence[str], redacted_errors: Sequence[str]) -> None:
+    """Prints each of an experiment's errors that the digest gives only in part, as `redacted_errors`."""
     for error in errors:
-        if error not in shared:
+        if error not in redacted_errors:
             logging.getLogger("liftwise").warning("%s, in full: %s", name, " ".join(error.split()))

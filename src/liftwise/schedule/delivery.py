@@ -77,8 +77,8 @@ class Courier:
 
     def send(self, target: Recipient, digest: Digest) -> Undelivered | None:
         """Sends a digest to one target, and returns why that failed, or None if it was delivered."""
-        if known := self.server_failure(target):
-            return known
+        if earlier_error := self.server_failure(target):
+            return earlier_error
         error = self._attempt(target, digest)
         if error and error.wait is not None and error.wait <= SHORT_WAIT:
             sleep(error.wait.total_seconds())

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta, tzinfo
 
 from liftwise.definitions.plan import Plan
 from liftwise.measure.reuse import WORDING, changed_keys
+from liftwise.reports.view import RecordedDecision
 from liftwise.results import figures, wording
 from liftwise.results.digest import Entry
 from liftwise.results.result import Effect, Result
@@ -39,14 +40,14 @@ def entry_of(
     text, details = verdict.text, []
     decision = plan.experiment.decision
     if decision and plan.dates.decided:
-        outcome = " ".join(filter(None, [decision.outcome.replace("_", " "), decision.variant]))
-        decided = f"Decided on {figures.day(decision.date)}: {outcome}. {decision.note or ''}".strip()
+        recorded = RecordedDecision.of(decision.model_dump(mode="json"))
+        decision_text = f"Decided on {figures.day(recorded.day)}: {recorded.outcome}. {recorded.note}".strip()
         if group in ("decided", "closed") and _has_figures(result):
-            text, details = decided, [f"{verdict.heading} {wording.headline(result)}."]
+            text, details = decision_text, [f"{verdict.heading} {wording.headline(result)}."]
         elif group in ("decided", "closed"):
-            text, details = decided, [verdict.text]
+            text, details = decision_text, [verdict.text]
         else:
-            details = [decided]
+            details = [decision_text]
     elif group == "running":
         text, details = (
             f"{verdict.heading} {_progress_text(plan, result)}",
@@ -54,8 +55,8 @@ def entry_of(
         )
     elif group == "overdue" and result.progress and result.progress.finish:
         details = [f"It has waited for a decision since {figures.day(result.progress.finish)}."]
-    if untold := [error for error in result.errors if error not in text]:
-        text = f"{text} Not every metric could be computed. {' '.join(untold)}"
+    if unquoted_errors := [error for error in result.errors if error not in text]:
+        text = f"{text} Not every metric could be computed. {' '.join(unquoted_errors)}"
     entry = Entry(
         experiment=plan.name,
         title=result.title,
@@ -117,8 +118,8 @@ def _has_figures(result: Result) -> bool:
 def _warnings(result: Result, text: str) -> list[str]:
     """A line that names the checks that did not pass, unless the entry's `text` has dealt with them."""
     titles = [check.title for check in result.checks if check.status != "pass" and check.message not in text]
-    already_told = result.verdict.status == "invalid" or (result.verdict.text in text and not result.randomized)
-    if already_told or not titles:
+    is_in_text = result.verdict.status == "invalid" or (result.verdict.text in text and not result.randomized)
+    if is_in_text or not titles:
         return []
     return [f"See the checks: {figures.listing(list(dict.fromkeys(titles)))}."]
 

@@ -15,7 +15,7 @@ class Outbox:
 
     def __init__(self, digests: Digests, targets: dict[str, Recipient], courier: Courier, now: datetime) -> None:
         self._digests, self._targets, self._courier = digests, targets, courier
-        self._began, self._timer = now, monotonic()
+        self._started_at, self._timer_start = now, monotonic()
         self._waits: dict[str, DeliveryFailure] = {}
         self.tried: list[tuple[str, str | None]] = []
         """Each target that was tried, with why it failed."""
@@ -32,15 +32,15 @@ class Outbox:
     def send(self, edition: Edition, *, to_new_targets: bool) -> None:
         """Sends an edition where it has not arrived. `to_new_targets` includes those added since it was built."""
         outcomes = self._digests.outcomes(edition)
-        new = [name for name in self._targets if to_new_targets and name not in outcomes]
+        new_targets = [name for name in self._targets if to_new_targets and name not in outcomes]
         # The one tried last goes last, so that an address at which the server hangs cannot block the others for good.
-        for name in [*new, *(name for name, failure in outcomes.items() if failure and name in self._targets)]:
+        for name in [*new_targets, *(name for name, failure in outcomes.items() if failure and name in self._targets)]:
             target, failure = self._targets[name], outcomes.get(name)
             if failure and failure.refused_settings == target.fingerprint:
                 if to_new_targets:
                     self.postponed.append((name, failure.message))
             elif (wait := self._waits.get(name)) and wait.retry_at and wait.retry_at > self._now():
-                self._digests.note(edition, name, wait)
+                self._digests.record_delivery(edition, name, wait)
                 self.postponed.append((name, wait.message))
             else:
                 failure = self._deliver(edition, target)
@@ -48,15 +48,15 @@ class Outbox:
 
     def _deliver(self, edition: Edition, target: Recipient) -> DeliveryFailure | None:
         """Makes and records one attempt."""
-        known = self._courier.server_failure(target)
-        if known and not known.permanent and known.wait is None:
-            return self._failure(target, known)  # It is not tried, so it keeps its place in the queue.
+        server_error = self._courier.server_failure(target)
+        if server_error and not server_error.permanent and server_error.wait is None:
+            return self._failure(target, server_error)  # It is not tried, so it keeps its place in the queue.
         digest = self._digests.load(edition)
         # If the store cannot record the outcome, stop here rather than send the same digest at every call.
-        self._digests.note(edition, target.name, DeliveryFailure("interrupted"))
+        self._digests.record_delivery(edition, target.name, DeliveryFailure("interrupted"))
         error = self._courier.send(target, digest)
         failure = self._failure(target, error) if error else None
-        self._digests.note(edition, target.name, failure)
+        self._digests.record_delivery(edition, target.name, failure)
         return failure
 
     def _failure(self, target: Recipient, error: Undelivered) -> DeliveryFailure:
@@ -75,4 +75,4 @@ class Outbox:
 
     def _now(self) -> datetime:
         """The turn's own time, which `--now` may set, moved on by however long the turn has taken."""
-        return self._began + timedelta(seconds=monotonic() - self._timer)
+        return self._started_at + timedelta(seconds=monotonic() - self._timer_start)

@@ -79,31 +79,36 @@ def _requested_wait(error: HTTPError) -> timedelta | None:
 def _http_date(text: str) -> datetime | None:
     """Parses a header's date, or returns None if it is not one."""
     with suppress(ValueError, OverflowError):
-        moment = parsedate_to_datetime(text)
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        parsed = parsedate_to_datetime(text)
+        return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     return None
 
 
-def _smtp_refusal(what: str, code: int, advice: str, *, server_wide: bool = False) -> Undelivered:
+def _smtp_refusal(refused_part: str, code: int, advice: str, *, server_wide: bool = False) -> Undelivered:
     """Reads an SMTP code: 5xx is permanent, and gets the `advice`. With 421 the server is closing to everyone."""
     if 500 <= code < 600:
-        message = f"The server refused {what} (SMTP {code}). {advice}"
+        message = f"The server refused {refused_part} (SMTP {code}). {advice}"
         return Undelivered(message, permanent=True, server_wide=server_wide)
-    return Undelivered(f"The server refused {what} for now (SMTP {code}).", server_wide=server_wide or code == 421)
+    return Undelivered(
+        f"The server refused {refused_part} for now (SMTP {code}).", server_wide=server_wide or code == 421
+    )
 
 
 def _session_refusal(error: smtplib.SMTPResponseException) -> Undelivered:
     """Reads a refusal that came before any recipient was named, and so holds for all of them."""
     reply = error.smtp_error if isinstance(error.smtp_error, bytes) else error.smtp_error.encode()
     if _MICROSOFT_LOGIN_OFF.search(reply):
-        what, advice = "the login", _MICROSOFT_ADVICE
+        refused_part, advice = "the login", _MICROSOFT_ADVICE
     elif isinstance(error, smtplib.SMTPAuthenticationError):
-        what, advice = "the user name and password", "Correct them in 'smtp'; some providers need an app password."
+        refused_part, advice = (
+            "the user name and password",
+            "Correct them in 'smtp'; some providers need an app password.",
+        )
     elif isinstance(error, smtplib.SMTPSenderRefused):
-        what, advice = "the sender", "Put a login in 'smtp', and give a 'sender' that it may send as."
+        refused_part, advice = "the sender", "Put a login in 'smtp', and give a 'sender' that it may send as."
     else:
-        what, advice = "the connection", "Check 'smtp', and that this machine may send mail there."
-    return _smtp_refusal(what, error.smtp_code, advice, server_wide=True)
+        refused_part, advice = "the connection", "Check 'smtp', and that this machine may send mail there."
+    return _smtp_refusal(refused_part, error.smtp_code, advice, server_wide=True)
 
 
 def _connection_problem(error: Exception) -> str:

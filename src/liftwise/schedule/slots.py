@@ -19,6 +19,9 @@ from liftwise.schedule.delivery import Courier, targets_of
 from liftwise.schedule.outbox import Outbox
 from liftwise.store.digests import Digests
 
+_SLOTS_RETRIED = 2
+"""A failed delivery is tried again while its digest is among this many latest ones."""
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -40,11 +43,11 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class _Recent:
+class _LatestEditions:
     """What the scheduler has stored for a report."""
 
     built: list[Edition]
-    """The latest two real digests, the later first."""
+    """The latest real digests, the latest first."""
     notice: Edition | None
     """During an outage, its notice. There is one for each outage, stored under the first slot that it held up."""
 
@@ -65,46 +68,46 @@ def take_turn(project: Project | Session, name: str, now: When = None) -> Turn:
     """
     session = session_of(project)
     report, database = read_report(session.catalog, name), session.database
-    moment = resolve_as_of(now, ZoneInfo(report.timezone))
-    if (slot := report.slot(moment)) is None:
+    turn_time = resolve_as_of(now, ZoneInfo(report.timezone))
+    if (slot := report.slot(turn_time)) is None:
         return Turn()
     with database.lock(f"report {name}") as held:
         if not held:
             return Turn(slot, busy=True)
         digests, turn = Digests(database), Turn(slot)
-        outbox = Outbox(digests, targets_of(report.deliver), Courier(Links(report.site_url, session.pages)), moment)
-        recent = _recent(digests, name, moment)
+        outbox = Outbox(digests, targets_of(report.deliver), Courier(Links(report.site_url, session.pages)), turn_time)
+        recent = _latest_editions(digests, name, turn_time)
         outbox.recall_waits(recent.editions)
         # Not only the slot itself counts, so that editing `cron` sends no digest older than the last.
         if recent.notice or not recent.built or recent.built[0].as_of < slot:
-            turn = _build(session, name, report, slot, recent, moment)
-            recent = _recent(digests, name, moment)
+            turn = _build(session, name, report, slot, recent, turn_time)
+            recent = _latest_editions(digests, name, turn_time)
         publish_experiments(session.pages, database, set())
         publish_index(session.pages, database)
         for edition in reversed(recent.built):
             outbox.send(edition, to_new_targets=edition is recent.built[0])
-        if recent.notice and recent.is_late(report, moment):
+        if recent.notice and recent.is_late(report, turn_time):
             outbox.send(recent.notice, to_new_targets=True)
         return replace(turn, deliveries=outbox.tried, postponed=outbox.postponed)
 
 
-def _recent(digests: Digests, name: str, now: datetime) -> _Recent:
+def _latest_editions(digests: Digests, name: str, now: datetime) -> _LatestEditions:
     """Reads a report's latest scheduled editions. The notice of an outage that has ended is passed over."""
-    built: list[Edition] = []
+    digests_built: list[Edition] = []
     notice = None
     for edition in digests.editions(name):
         if not edition.scheduled or edition.as_of > now:
             continue
         if not digests.load(edition).outage:
-            built.append(edition)
-        elif not built:
+            digests_built.append(edition)
+        elif not digests_built:
             notice = edition
-        if len(built) == 2:
+        if len(digests_built) == _SLOTS_RETRIED:
             break
-    return _Recent(built, notice)
+    return _LatestEditions(digests_built, notice)
 
 
-def _build(session: Session, name: str, report: Report, slot: datetime, recent: _Recent, now: datetime) -> Turn:
+def _build(session: Session, name: str, report: Report, slot: datetime, recent: _LatestEditions, now: datetime) -> Turn:
     """Builds the slot's digest. If the warehouse is down, it stores a notice, which the digest later replaces."""
     if recent.notice:
         slot = max(slot, recent.notice.as_of)
@@ -113,9 +116,11 @@ def _build(session: Session, name: str, report: Report, slot: datetime, recent: 
         digest, page = build.finish(owed=list(targets_of(report.deliver)))
     except Outage as outage:
         if not recent.notice:
-            notice = Digest(name, report.title or name, slot, report.timezone, True, (), outage=str(outage))
+            notice = Digest(
+                name, report.title or name, slot, report.timezone, scheduled=True, entries=(), outage=str(outage)
+            )
             session.pages.write_digest(notice)
-            Digests(session.database).save(notice, [])
+            Digests(session.database).save(notice, targets=[])
         message = f"{outage} The slot of {figures.instant(slot)} is tried again at the next call."
         deadline = (recent.notice.as_of if recent.notice else slot) + report.grace
         if now < deadline:

@@ -11,8 +11,10 @@ from base64 import b64decode, b64encode
 from io import BytesIO
 from math import prod
 
-_PACKED_ARRAY = re.compile(r'(\{"shape":\[([\d,]*)\],"doubles":")([A-Za-z0-9+/=]*)(?="\})')
-"""An array as `liftwise.stats.packing` writes it. The groups are the text before its bytes, its shape and its bytes."""
+_PACKED_ARRAY = re.compile(
+    r'(?P<opening>\{"shape":\[(?P<shape>[\d,]*)\],"doubles":")(?P<packed>[A-Za-z0-9+/=]*)(?="\})'
+)
+"""An array as `liftwise.stats.packing` writes it. Its `packed` bytes are compressed, and in base 64."""
 _FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 2**21}]
 _BYTES_IN_A_DOUBLE = 8
 
@@ -25,8 +27,8 @@ def compress(result: str, evidence: str) -> bytes:
     arrays = []
 
     def take_out(array: re.Match[str]) -> str:
-        arrays.append(zlib.decompress(b64decode(array[3])))
-        return array[1]
+        arrays.append(zlib.decompress(b64decode(array["packed"])))
+        return array["opening"]
 
     lines = f"{result}\n{_PACKED_ARRAY.sub(take_out, evidence)}\n"
     return lzma.compress(b"".join([lines.encode(), *arrays]), filters=_FILTERS)
@@ -38,7 +40,7 @@ def decompress(contents: bytes) -> tuple[str, str]:
     result, evidence = (stream.readline().decode().removesuffix("\n") for _ in range(2))
 
     def put_back(array: re.Match[str]) -> str:
-        size = _BYTES_IN_A_DOUBLE * prod(int(length) for length in array[2].split(",") if length)
-        return array[1] + b64encode(zlib.compress(stream.read(size), 1)).decode()
+        size = _BYTES_IN_A_DOUBLE * prod(int(length) for length in array["shape"].split(",") if length)
+        return array["opening"] + b64encode(zlib.compress(stream.read(size), 1)).decode()
 
     return result, _PACKED_ARRAY.sub(put_back, evidence)

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from liftwise.errors import StoreError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
-REVISIONS = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+REVISIONS = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 """Read from the files' names, so that an up-to-date store is opened without importing Alembic."""
 WRITE_TIMEOUT = 60
 """Seconds to wait for another writer."""
@@ -32,9 +32,10 @@ class Database:
         url = _parse_address(address)
         self.file = root / Path(str(url.database)).expanduser() if url.get_backend_name() == "sqlite" else None
         self._name = str(self.file or f"{url.database} on {url.host or 'this machine'}")
-        self._is_current = False
-        self._copy: sa.Engine | None = None
-        self._copy_lock = Lock()
+        self._is_migrated = False
+        self._read_copy: sa.Engine | None = None
+        """A migrated copy in memory, through which an older store that may not be written is read."""
+        self._read_copy_lock = Lock()
         if self.file:
             self._engine = _sqlite_engine(self.file, WRITE_TIMEOUT)
             return
@@ -50,10 +51,10 @@ class Database:
         with self._as_store_error():
             if self.file and not self.file.exists():
                 return []
-            with self._copy_lock:
+            with self._read_copy_lock:
                 self._upgrade_or_copy()
-                if self._copy and not self._is_current:
-                    with self._copy.connect() as connection:
+                if self._read_copy and not self._is_migrated:
+                    with self._read_copy.connect() as connection:
                         return list(connection.execute(query))
             with self._engine.connect() as connection:
                 return list(connection.execute(query))
@@ -92,8 +93,9 @@ class Database:
     def lock(self, name: str) -> Iterator[bool]:
         """Tries to take a named lock without waiting, and yields whether it did.
 
-        The lock is freed when the block ends or the process dies. Example: `with database.lock("report weekly") as
-        held`
+        The lock is freed when the block ends or the process dies.
+
+        Example: `with database.lock("report weekly") as held`
         """
         with self._as_store_error():
             if self.file:
@@ -125,7 +127,7 @@ class Database:
 
     def _upgrade(self) -> None:
         """Creates the store's tables, or migrates them to the latest revision, on first use."""
-        if self._is_current:
+        if self._is_migrated:
             return
         if self.file:
             self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -134,11 +136,11 @@ class Database:
         if revision != REVISIONS[-1]:
             with self._migration() as connection:
                 _migrate(connection, "head")
-        self._is_current = True
+        self._is_migrated = True
 
     def _upgrade_or_copy(self) -> None:
         """Prepares for reading. A store that needs migrating but may not be written is read through a copy."""
-        if self._copy:
+        if self._read_copy:
             return
         try:
             self._upgrade()
@@ -146,7 +148,7 @@ class Database:
             if not _is_read_only(error):
                 raise
             with self._engine.connect() as connection:
-                self._copy = _migrated_copy(connection, self._known_revision(connection))
+                self._read_copy = _migrated_copy(connection, self._known_revision(connection))
 
     def _known_revision(self, connection: sa.Connection) -> str | None:
         """Reads the store's schema revision: None for an empty store, and an error for one that is unknown."""

@@ -11,7 +11,7 @@ from liftwise.store.schema import deliveries, digests
 
 
 class Digests:
-    """Reads and writes the store's digests. Hold the report's lock while calling `save` or `note`."""
+    """Reads and writes the store's digests. Hold the report's lock while calling `save` or `record_delivery`."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -42,7 +42,12 @@ class Digests:
     def load(self, edition: Edition) -> Digest:
         """Reads the digest that an edition names."""
         ((text,),) = self.database.read(sa.select(digests.c.digest).filter_by(**vars(edition)))
-        return decode(Digest, text, f"The digest of '{edition.report}' for {edition.as_of:%Y-%m-%d}")
+        return _decode_digest(text, edition.report, edition.as_of)
+
+    def load_all(self) -> list[Digest]:
+        """Reads every digest of every report, rehearsals included, the latest first."""
+        rows = self.database.read(sa.select(digests).order_by(digests.c.as_of.desc()))
+        return [_decode_digest(row.digest, row.report, row.as_of) for row in rows]
 
     def outcomes(self, edition: Edition) -> dict[str, DeliveryFailure | None]:
         """Maps each target to which the edition was owed to why it is undelivered, or to None if it arrived.
@@ -53,13 +58,17 @@ class Digests:
         rows = self.database.read(query.order_by(deliveries.c.tried_at, deliveries.c.target))
         return {row.target: _read_failure(row.error) for row in rows}
 
-    def note(self, edition: Edition, target: str, failure: DeliveryFailure | None) -> None:
+    def record_delivery(self, edition: Edition, target: str, failure: DeliveryFailure | None) -> None:
         """Records the latest attempt to deliver an edition to a target. A `failure` of None means that it arrived."""
         key = {"report": edition.report, "as_of": edition.as_of, "target": target}
         error = encode(failure) if failure else None
         with self.database.writing() as connection:
             connection.execute(deliveries.delete().filter_by(**key))
             connection.execute(deliveries.insert(), key | {"tried_at": datetime.now(UTC), "error": error})
+
+
+def _decode_digest(text: str, report: str, as_of: datetime) -> Digest:
+    return decode(Digest, text, f"The digest of '{report}' for {as_of:%Y-%m-%d}")
 
 
 def _read_failure(error: str | None) -> DeliveryFailure | None:

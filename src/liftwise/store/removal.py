@@ -10,25 +10,20 @@ import sqlalchemy as sa
 from liftwise.errors import StoreError
 from liftwise.results.digest import Digest, Entry
 from liftwise.results.history import Deletion
-from liftwise.store.codec import decode, encode
+from liftwise.store.codec import encode
 from liftwise.store.compression import compress, decompress
 from liftwise.store.database import Database
+from liftwise.store.digests import Digests
 from liftwise.store.schema import deleted_looks, digests, effects, failed_attempts, runs
-
-
-def stored_digests(database: Database) -> list[Digest]:
-    """Reads every digest, rehearsals included, the latest first."""
-    rows = database.read(sa.select(digests).order_by(digests.c.as_of.desc()))
-    return [decode(Digest, row.digest, f"The digest of '{row.report}' for {row.as_of:%Y-%m-%d}") for row in rows]
 
 
 def without_deleted(digest: Digest, deletion: Deletion) -> Digest:
     """Returns the digest as it is to be once the deletion's runs are gone."""
-    deleted, entries = {run.run for run in deletion.runs}, []
+    deleted_ids, entries = {run.run for run in deletion.runs}, []
     for entry in digest.entries:
         if entry.experiment == deletion.experiment:
             continue
-        if entry.run not in deleted:
+        if entry.run not in deleted_ids:
             entries.append(entry)
         elif deletion.keeps_digest_text:
             entries.append(replace(entry, run=None))
@@ -40,7 +35,7 @@ def without_deleted(digest: Digest, deletion: Deletion) -> Digest:
 @contextmanager
 def deleting(database: Database, deletion: Deletion) -> Iterator[list[Digest]]:
     """Deletes in one transaction, which is kept if the block succeeds. It yields the digests that it changed."""
-    edited = [new for old in stored_digests(database) if (new := without_deleted(old, deletion)) != old]
+    edited = [new for old in Digests(database).load_all() if (new := without_deleted(old, deletion)) != old]
     with database.writing() as connection:
         for run in deletion.runs:  # The last stored comes first, so a reanalysis goes before its parent.
             if connection.scalar(sa.select(runs.c.run).where(runs.c.parent == run.run).limit(1)):
@@ -61,16 +56,17 @@ def deleting(database: Database, deletion: Deletion) -> Iterator[list[Digest]]:
 def compress_first_format(database: Database) -> int:
     """Compresses the runs that are stored as plain JSON, each in its own transaction, and returns how many."""
     count = 0
-    for (run,) in database.read(sa.select(runs.c.run).where(runs.c.contents.is_(None))):
-        for result, evidence in database.read(sa.select(runs.c.result, runs.c.evidence).filter_by(run=run)):
+    for (run_id,) in database.read(sa.select(runs.c.run).where(runs.c.contents.is_(None))):
+        for result, evidence in database.read(sa.select(runs.c.result, runs.c.evidence).filter_by(run=run_id)):
             try:
                 contents = compress(result, evidence)
-                is_whole = decompress(contents)[0] == result
+                restored_result, _ = decompress(contents)
+                is_whole = restored_result == result
             except (ValueError, zlib.error):
                 is_whole = False
             if is_whole:  # A damaged run is left as it is.
                 with database.writing() as connection:
-                    row = runs.update().filter_by(run=run, contents=None)
+                    row = runs.update().filter_by(run=run_id, contents=None)
                     connection.execute(row.values(result="", evidence="", contents=contents))
                 count += 1
     return count

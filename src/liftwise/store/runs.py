@@ -1,8 +1,8 @@
-"""Stored runs, and the attempts that failed."""
+"""Stored runs, and the attempts that failed. The tables are in schema.py, and each change to them in migrations/."""
 
 from dataclasses import asdict, fields, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -20,11 +20,52 @@ from liftwise.store.first_format import with_label
 from liftwise.store.schema import deleted_looks, effects, failed_attempts, runs
 
 SHORTEST_ID = 4
+"""The fewest characters of an id by which a run can be found."""
 
 
-def _failed_by(experiment: str, as_of: datetime) -> Any:
+def _failures_up_to(experiment: str, as_of: datetime) -> Any:
     """The SQL condition for an experiment's failed attempts up to `as_of`."""
     return (failed_attempts.c.experiment == experiment) & (failed_attempts.c.as_of <= as_of)
+
+
+def _run_row(result: Result, evidence: Evidence, end: PlannedEnd) -> dict[str, Any]:
+    """The columns of the table `runs` for a run that is stored now."""
+    row = {
+        "run": result.run,
+        "experiment": result.experiment,
+        "official": result.official,
+        "exploratory": result.exploratory,  # This is the reason why it is exploratory, or None.
+        "created_at": datetime.now(UTC),
+        "as_of": result.as_of,
+        "planned_end": end.at,
+        "end_moved": end.moved,
+        "end_added": end.added,
+        "interim": result.progress is not None and not result.progress.finished,
+        "version": result.version,
+        "title": result.title,
+        "owner": result.definition.get("owner"),
+        "units": sum(result.units.values()),
+        "verdict": result.verdict.status,
+        "verdict_text": result.verdict.text,
+        "heading": result.verdict.heading,
+        "headline": wording.headline(result),
+        "contents": compress(encode(result), encode(evidence)),
+        # `contents` holds both. Only runs of the first format have plain JSON in these two, which may not be null.
+        "result": "",
+        "evidence": "",
+    }
+    if result.reanalysis:
+        row["parent"] = result.reanalysis.parent
+        row["changes"] = "; ".join(map(str, result.reanalysis.changes))
+    return row
+
+
+class _StoredJson(NamedTuple):
+    """The JSON of one run's result and evidence, and the column that says why the run is exploratory."""
+
+    result: str
+    evidence: str
+    why_exploratory: str | None
 
 
 class Runs:
@@ -36,36 +77,11 @@ class Runs:
     def save(self, result: Result, evidence: Evidence, end: PlannedEnd, *, from_data_file: bool = False) -> None:
         """Stores a run, and one row for each of its effects so that they can be queried in SQL.
 
-        Its errors are stored without the values that they quote.
+        Its errors are stored without the values that they quote. An official run also deletes its experiment's failed
+        attempts up to its `as_of`, which it has made good.
         """
         result, evidence = Redactor.of(result).copy_of((result, evidence), result)
-        reanalysis = result.reanalysis
-        row = {
-            "run": result.run,
-            "experiment": result.experiment,
-            "official": result.official,
-            "exploratory": result.exploratory,
-            "parent": reanalysis and reanalysis.parent,
-            "created_at": datetime.now(UTC),
-            "as_of": result.as_of,
-            "planned_end": end.at,
-            "end_moved": end.moved,
-            "end_added": end.added,
-            "interim": result.progress is not None and not result.progress.finished,
-            "from_data_file": from_data_file,
-            "version": result.version,
-            "title": result.title,
-            "owner": result.definition.get("owner"),
-            "units": sum(result.units.values()),
-            "verdict": result.verdict.status,
-            "verdict_text": result.verdict.text,
-            "heading": result.verdict.heading,
-            "headline": wording.headline(result),
-            "changes": reanalysis and "; ".join(map(str, reanalysis.changes)),
-            "result": "",
-            "evidence": "",
-            "contents": compress(encode(result), encode(evidence)),
-        }
+        row = _run_row(result, evidence, end) | {"from_data_file": from_data_file}
         effect_rows = []
         for position, effect in enumerate(result.effects):
             columns = {name: value for name, value in asdict(effect).items() if name in effects.c}
@@ -75,7 +91,7 @@ class Runs:
             if effect_rows:
                 connection.execute(effects.insert(), effect_rows)
             if result.official:
-                connection.execute(failed_attempts.delete().where(_failed_by(result.experiment, result.as_of)))
+                connection.execute(failed_attempts.delete().where(_failures_up_to(result.experiment, result.as_of)))
 
     def save_failure(self, attempt: FailedAttempt) -> None:
         """Stores a failed attempt, in place of an earlier one at the same `as_of`."""
@@ -85,22 +101,22 @@ class Runs:
 
     def clear_failures(self, experiment: str, as_of: datetime) -> bool:
         """Deletes an experiment's failed attempts up to `as_of`, and returns whether it had any."""
-        if not self._select_attempts(_failed_by(experiment, as_of)):
+        if not self._select_attempts(_failures_up_to(experiment, as_of)):
             return False
         with self.database.writing() as connection:
-            connection.execute(failed_attempts.delete().where(_failed_by(experiment, as_of)))
+            connection.execute(failed_attempts.delete().where(_failures_up_to(experiment, as_of)))
         return True
 
     def history(self, experiment: str) -> list[Run]:
         """Lists an experiment's runs, official or not, the last stored first."""
         return self._select_runs(runs.c.experiment == experiment)
 
-    def record(self, experiment: str) -> ExperimentRecord:
-        """Reads one experiment's runs and failed attempts. Example: `runs.record("checkout").current`"""
+    def record_of(self, experiment: str) -> ExperimentRecord:
+        """Reads one experiment's runs and failed attempts. Example: `runs.record_of("checkout").current`"""
         attempts = self._select_attempts(failed_attempts.c.experiment == experiment)
         return ExperimentRecord(experiment, tuple(self.history(experiment)), tuple(attempts))
 
-    def records(self) -> list[ExperimentRecord]:
+    def all_records(self) -> list[ExperimentRecord]:
         """Reads the record of every experiment that has a run or a failed attempt, in the order of their names."""
         histories: dict[str, list[Run]] = {}
         attempts: dict[str, list[FailedAttempt]] = {}
@@ -115,22 +131,25 @@ class Runs:
 
     def latest(self) -> list[Run]:
         """Lists each experiment's current readout: its official run with the latest `as_of`."""
-        return [record.current for record in self.records() if record.current]
+        return [record.current for record in self.all_records() if record.current]
 
     def planned_end(self, experiment: str, start: datetime | None, end: datetime | None) -> PlannedEnd:
-        """Compares `end` with that of the first official run that saw data from after `start`, deleted or not."""
+        """Compares `end` with that of the first official run that saw data from after `start`.
+
+        That run counts even if it has since been deleted, because its results were seen all the same.
+        """
         columns = ("experiment", "created_at", "as_of", "planned_end")
-        stored = sa.select(*(runs.c[name] for name in columns)).where(runs.c.official)
-        looks = sa.union_all(stored, sa.select(*(deleted_looks.c[name] for name in columns))).subquery()
+        stored_looks = sa.select(*(runs.c[name] for name in columns)).where(runs.c.official)
+        looks = sa.union_all(stored_looks, sa.select(*(deleted_looks.c[name] for name in columns))).subquery()
         query = sa.select(looks.c.planned_end).where(looks.c.experiment == experiment)
         if start:
             query = query.where(looks.c.as_of > start)
-        first = self.database.read(query.order_by(looks.c.created_at).limit(1))
-        return PlannedEnd(first[0].planned_end).changed_to(end) if first else PlannedEnd(end)
+        first_look = self.database.read(query.order_by(looks.c.created_at).limit(1))
+        return PlannedEnd(first_look[0].planned_end).changed_to(end) if first_look else PlannedEnd(end)
 
     def find(self, reference: str) -> Run:
         """Finds a run by its id, by the start of its id, or by its experiment's name for the current readout."""
-        record = self.record(reference)
+        record = self.record_of(reference)
         if record.current:
             return record.current
         if record.runs:
@@ -138,68 +157,67 @@ class Runs:
                 f"'{reference}' has no official run, only exploratory ones. Give the id of one: the latest is "
                 f"{record.runs[0].run}. For an official run, define it in experiments/ and run it with no overrides."
             )
-        found = self._select_runs(runs.c.run == reference)
-        if not found and len(reference) >= SHORTEST_ID:
-            found = self._select_runs(runs.c.run.startswith(reference, autoescape=True))
-        if len(found) > 1:
-            raise DefinitionError(f"'{reference}' starts the ids of {len(found)} runs. Give more of it.")
-        if not found:
-            names = [each.experiment for each in self.records() if each.runs]
+        matches = self._select_runs(runs.c.run == reference)
+        if not matches and len(reference) >= SHORTEST_ID:
+            matches = self._select_runs(runs.c.run.startswith(reference, autoescape=True))
+        if len(matches) > 1:
+            raise DefinitionError(f"'{reference}' starts the ids of {len(matches)} runs. Give more of it.")
+        if not matches:
+            names = [other.experiment for other in self.all_records() if other.runs]
             advice = suggest(reference, names) if names else "None is stored yet: see 'liftwise run'."
             raise DefinitionError(f"There is no stored run of '{reference}', nor one with that id. {advice}")
-        return found[0]
+        return matches[0]
 
-    def before(self, run: Run) -> str:
+    def comparison_run_id(self, run: Run) -> str:
         """Returns the id of the run to compare `run` with.
 
         That is a reanalysis's parent; for an official run, the official one before it by `as_of`; and for any other,
-        the official run that is nearest in `as_of`.
+        the official run that is nearest in `as_of`, which may be a later one.
         """
         if run.parent:
             return run.parent
-        official = self.record(run.experiment).official
+        official_runs = self.record_of(run.experiment).official_runs
         if run.official:
-            others = official[official.index(run) + 1 :]
+            candidates = official_runs[official_runs.index(run) + 1 :]
         else:
-            others = sorted(official, key=lambda other: abs(other.as_of - run.as_of))
-        if others:
-            return others[0].run
+            candidates = sorted(official_runs, key=lambda other: abs(other.as_of - run.as_of))
+        if candidates:
+            return candidates[0].run
         if run.official:
             problem = f"{run.run} is the first run of '{run.experiment}', so there is none to compare it with."
         else:
             problem = f"'{run.experiment}' has no official run to compare {run.run} with."
         raise DefinitionError(f"{problem} Give the ids of two runs.")
 
-    def result(self, run: str) -> Result:
+    def result(self, run_id: str) -> Result:
         """Reads what the run with this id concluded."""
-        text, _, exploratory = self._stored_json(run)
-        result = decode(Result, text, f"Run {run}")
+        stored = self._stored_json(run_id)
+        result = decode(Result, stored.result, f"Run {run_id}")
         # The column decides, since the JSON of a run in the first format does not say whether it is exploratory.
-        return replace(result, exploratory=exploratory, checks=tuple(map(with_label, result.checks)))
+        return replace(result, exploratory=stored.why_exploratory, checks=tuple(map(with_label, result.checks)))
 
-    def evidence(self, run: str) -> Evidence:
+    def evidence(self, run_id: str) -> Evidence:
         """Reads what the run with this id measured, from which it can be reanalysed."""
-        _, text, _ = self._stored_json(run)
-        return decode(Evidence, text, f"Run {run}")
+        return decode(Evidence, self._stored_json(run_id).evidence, f"Run {run_id}")
 
-    def is_in_earlier_format(self, run: str) -> bool:
+    def is_in_earlier_format(self, run_id: str) -> bool:
         """Whether the run was stored by a release that measured less than this one does."""
-        _, text, _ = self._stored_json(run)
-        return lacks_fields(text, decode(Evidence, text, f"Run {run}"))
+        text = self._stored_json(run_id).evidence
+        return lacks_fields(text, decode(Evidence, text, f"Run {run_id}"))
 
-    def _stored_json(self, run: str) -> tuple[str, str, str | None]:
+    def _stored_json(self, run_id: str) -> _StoredJson:
         """Reads the JSON of a run's result and of its evidence, and why the run is exploratory."""
         query = sa.select(runs.c.result, runs.c.evidence, runs.c.contents, runs.c.exploratory)
-        rows = self.database.read(query.where(runs.c.run == run))
+        rows = self.database.read(query.where(runs.c.run == run_id))
         if not rows:
-            raise DefinitionError(f"There is no stored run '{run}'. See 'liftwise history'.")
-        result, evidence, contents, exploratory = rows[0]
+            raise DefinitionError(f"There is no stored run '{run_id}'. See 'liftwise history'.")
+        result, evidence, contents, why_exploratory = rows[0]
         if contents is not None:
             try:
                 result, evidence = decompress(contents)
             except DAMAGE:
-                raise unreadable(f"Run {run}") from None
-        return result, evidence, exploratory
+                raise unreadable(f"Run {run_id}") from None
+        return _StoredJson(result, evidence, why_exploratory)
 
     def _select_runs(self, condition: Any) -> list[Run]:
         """Lists the runs that meet a SQL condition, the last stored first."""

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from liftwise.definitions.models import TIMEOUT
 from liftwise.definitions.values import duration_text
-from liftwise.errors import ConnectionLost, DataError, Outage, QueryError, Unavailable
+from liftwise.errors import ConnectionLost, DataError, Outage, QueryError, SnapshotLost, Unavailable
 from liftwise.warehouse.engines.dialects import Kind
 from liftwise.warehouse.engines.dialects import Query as Query
 from liftwise.warehouse.engines.duckdb_limits import limited_memory
@@ -26,20 +26,6 @@ from liftwise.warehouse.engines.urls import DIALECTS, one_line, open_connection,
 T = TypeVar("T")
 RETRY_WAITS = (0.5, 2.0, 8.0)
 """The seconds to wait before each retry after a connection has dropped."""
-
-
-class SnapshotLost(ConnectionLost):
-    """The state of the data that earlier statements saw is gone, so the work must start over. See `with_restarts`."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-    def __str__(self) -> str:
-        return (
-            f"The connection to the warehouse was lost: {self.reason.rstrip('.')}. The data may have changed since "
-            "the first statements read it, so there is no result. Run it again."
-        )
 
 
 @dataclass(frozen=True)
@@ -133,7 +119,11 @@ class Warehouse:
 
         def describe() -> dict[str, Kind]:
             with self.connection.exec_driver_sql(sql) as result:
-                return {str(described[0]): self.dialect.kind(described) for described in result.cursor.description}
+                kinds = {}
+                for column_description in result.cursor.description:
+                    name, *_ = column_description
+                    kinds[str(name)] = self.dialect.kind(column_description)
+                return kinds
 
         return self._run_with_retries(sql, None, describe)
 
@@ -169,13 +159,13 @@ class Warehouse:
         waits = list(RETRY_WAITS)
         while True:
             self.raise_if_lost()
-            began = monotonic()
+            started_at = monotonic()
             try:
                 self._recover_if_needed()
                 with self.dialect.limited(self.connection, self._timeout_seconds):
                     return read()
             except Exception as error:
-                self._raise_unless_dropped(error, monotonic() - began, purpose)
+                self._raise_unless_dropped(error, monotonic() - started_at, purpose)
                 reason = one_line(_driver_error(error), self._url)
             self.close()
             if self.dialect.has_snapshot:
@@ -196,15 +186,15 @@ class Warehouse:
             self.dialect.recover(self.connection, self._timeout_seconds)
         self._prepared = True
 
-    def _raise_unless_dropped(self, error: Exception, seconds: float, purpose: str | None) -> None:
-        """Raises the right error for a statement that failed after `seconds`. Returns only if a retry may help."""
+    def _raise_unless_dropped(self, error: Exception, seconds_taken: float, purpose: str | None) -> None:
+        """Raises the right error for a statement that failed. It returns only if a retry may help."""
         cause = _driver_error(error)
         if isinstance(cause.__cause__ or cause.__context__, KeyboardInterrupt):
             self.dialect.cancel(self.connection.connection, None)  # DuckDB stops waiting, but its threads go on.
             raise KeyboardInterrupt from None
         if not self.dialect.embedded:
             self._prepared = False
-        if seconds >= self._timeout_seconds:
+        if seconds_taken >= self._timeout_seconds:
             statement = f"A statement ({purpose})" if purpose else "A statement"
             raise Unavailable(
                 f"{statement} ran past the limit of "

@@ -32,15 +32,44 @@ _TYPE_NAME_PATTERNS: dict[Kind, str] = {
 }
 
 
-def time_codes(codes: str) -> dict[str, str]:
-    """Maps the strptime directives %Y %y %m %d %H %I %M %S %f %p %b %B %z to an engine's codes, given in that order."""
-    return dict(zip("YymdHIMSfpbBz", codes.split(), strict=True))
+ORACLE_TIME_CODES = {
+    "%Y": "YYYY",
+    "%y": "YY",
+    "%m": "MM",
+    "%d": "DD",
+    "%H": "HH24",
+    "%I": "HH12",
+    "%M": "MI",
+    "%S": "SS",
+    "%p": "AM",
+    "%z": "TZHTZM",
+}
+"""The format codes that PostgreSQL and Snowflake both took from Oracle, by strptime directive."""
+JAVA_TIME_CODES = {
+    "%Y": "yyyy",
+    "%y": "yy",
+    "%m": "MM",
+    "%d": "dd",
+    "%H": "HH",
+    "%I": "hh",
+    "%M": "mm",
+    "%S": "ss",
+    "%f": "SSSSSS",
+    "%p": "a",
+    "%b": "MMM",
+    "%B": "MMMM",
+}
+"""The format codes that Trino and Databricks both took from Java, by strptime directive."""
 
 
 class Dialect:
-    """The behaviour of standard SQL, which each engine overrides where it differs. Instances hold no state."""
+    """The behaviour of standard SQL, which each engine overrides where it differs. Instances hold no state.
 
-    extra = ""
+    A new engine must give `pip_extra`, `prepare` and `time_codes`, and be listed in `DIALECTS` in urls.py. Until it is
+    `proven`, the self-test runs on each connection and names the first construct that needs an override.
+    """
+
+    pip_extra = ""
     """The pip extra that installs its driver."""
     proven = False
     """Whether CI runs the conformance suite on it. If not, each connection starts with the self-test."""
@@ -61,21 +90,21 @@ class Dialect:
         """Returns the extra arguments for the driver's `connect`."""
         return {}
 
-    def prepare(self, connection: sa.Connection, seconds: int) -> None:
+    def prepare(self, connection: sa.Connection, timeout_seconds: int) -> None:
         """Sets the session to UTC and gives it a time limit. It is called on each new connection."""
         raise NotImplementedError
 
-    def recover(self, connection: sa.Connection, seconds: int) -> None:
+    def recover(self, connection: sa.Connection, timeout_seconds: int) -> None:
         """Makes a server's session usable again after a statement has failed."""
         connection.rollback()
-        self.prepare(connection, seconds)
+        self.prepare(connection, timeout_seconds)
 
     @contextmanager
-    def limited(self, connection: sa.Connection, seconds: int) -> Iterator[None]:
+    def limited(self, connection: sa.Connection, timeout_seconds: int) -> Iterator[None]:
         """Enforces the time limit around one statement, on an engine that has no limit of its own."""
         yield
 
-    def cancel(self, driver: Any, cursor: Any) -> None:
+    def cancel(self, dbapi_connection: Any, cursor: Any) -> None:
         """Stops the running statement."""
         cursor.cancel()
 
@@ -93,13 +122,14 @@ class Dialect:
         ]
         return pa.concat_tables(batches or [pa.table({name: [] for name in names})], promote_options="permissive")
 
-    def type_name(self, described: Any) -> str:
+    def type_name(self, column_description: Any) -> str:
         """Returns the engine's name for a column's type, from that column's entry in `cursor.description`."""
-        return str(described[1])
+        _, type_code, *_ = column_description
+        return str(type_code)
 
-    def kind(self, described: Any) -> Kind:
+    def kind(self, column_description: Any) -> Kind:
         """Classifies a column's type, from that column's entry in `cursor.description`."""
-        name = self.type_name(described).lower()
+        name = self.type_name(column_description).lower()
         return next((kind for kind, pattern in _TYPE_NAME_PATTERNS.items() if re.fullmatch(pattern, name)), "text")
 
     def micros(self, timestamp: Column) -> Column:
@@ -114,24 +144,27 @@ class Dialect:
         """Parses text as a time stamp by a strptime format, which is translated to the engine's own codes."""
 
         def translate(match: re.Match[str]) -> str:
-            if match[1] is None:
+            if match["letter"] is None:
                 return f"{self.time_quote}{match[0]}{self.time_quote}"
-            if match[1] not in self.time_codes:
+            directive = f"%{match['letter']}"
+            if directive not in self.time_codes:
                 raise DataError(f"this warehouse has no {match[0]}. Parse the time in the source's 'columns'.")
-            return self.time_codes[match[1]]
+            return self.time_codes[directive]
 
-        parsed: Column = getattr(sa.func, self.time_parser)(text, re.sub(r"%-?(.)|[A-Za-z]+", translate, time_format))
+        engine_format = re.sub(r"%-?(?P<letter>.)|[A-Za-z]+", translate, time_format)  # A directive, or literal text.
+        parsed: Column = getattr(sa.func, self.time_parser)(text, engine_format)
         return parsed
 
-    def moment(self, moment: date | datetime) -> Column:
+    def moment(self, when: date | datetime) -> Column:
         """Writes a date or a time stamp as a plain literal, which lets the engine skip partitions."""
-        if isinstance(moment, datetime):
-            return sa.literal_column(f"TIMESTAMP '{moment:%Y-%m-%d %H:%M:%S.%f}'")
-        return sa.literal_column(f"DATE '{moment}'")
+        if isinstance(when, datetime):
+            return sa.literal_column(f"TIMESTAMP '{when:%Y-%m-%d %H:%M:%S.%f}'")
+        return sa.literal_column(f"DATE '{when}'")
 
     def double(self, value: Any) -> Column:
-        """Casts to a double. A Python float is sent as text, since a numeral would be read as a decimal and rounded
-        twice.
+        """Casts to a double.
+
+        A Python float is sent as text, since a numeral would be read as a decimal and rounded twice.
         """
         if isinstance(value, float):
             value = sa.literal(repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN"))
@@ -150,8 +183,9 @@ class Dialect:
         return sa.func.nullif(number, self.double(float("nan")))
 
     def hash(self, *parts: Column | str) -> Column:
-        """Hashes texts to an integer that is the same on every engine: 32 bits of the MD5 of the texts joined by
-        colons.
+        """Hashes texts to an integer that is the same on every engine.
+
+        The integer is the first eight hexadecimal digits of the MD5 of the texts joined by colons.
         """
         texts: list[Column | str] = [part if isinstance(part, str) else sa.func.coalesce(part, "") for part in parts]
         pieces = [texts[0]]
@@ -169,11 +203,17 @@ class Dialect:
         return sa.cast(sa.func.concat("0x", digits), sa.BigInteger)
 
     def computed_once(self, query: Query) -> Query:
-        """Stops the planner from inlining a subquery, and so from recomputing a column wherever it is used."""
+        """Stops the planner from inlining a subquery, and so from recomputing a column wherever it is used.
+
+        It changes no result, only the time taken.
+        """
         return query
 
     def multipliable(self, number: Column) -> Column:
-        """Guards a double so that summing its squares and cubes cannot raise an overflow or underflow error."""
+        """Guards a double so that summing its squares and cubes cannot raise an overflow or underflow error.
+
+        Without it, one value such as 1e-200 would fail the statement, and every metric in it, on PostgreSQL.
+        """
         return number
 
     def bundled(self, doubles: list[str]) -> list[str]:
@@ -188,16 +228,17 @@ class DuckDB(Dialect):
     embedded = True
     distributed = False
 
-    def prepare(self, connection: sa.Connection, seconds: int) -> None:
-        """Applies settings that affect only this connection. The buffer lets DuckDB work ahead while NumPy reads a
-        batch.
+    def prepare(self, connection: sa.Connection, timeout_seconds: int) -> None:
+        """Applies settings that affect only this connection.
+
+        The streaming buffer lets DuckDB work ahead while NumPy reads a batch.
         """
         settings = ["TimeZone = 'UTC'", "enable_progress_bar = false", "streaming_buffer_size = '32MB'"]
         connection.exec_driver_sql("; ".join(f"SET {setting}" for setting in settings))
 
     @contextmanager
-    def limited(self, connection: sa.Connection, seconds: int) -> Iterator[None]:
-        timer = Timer(seconds, connection.connection.interrupt)
+    def limited(self, connection: sa.Connection, timeout_seconds: int) -> Iterator[None]:
+        timer = Timer(timeout_seconds, connection.connection.interrupt)
         timer.daemon = True
         timer.start()
         try:
@@ -205,8 +246,8 @@ class DuckDB(Dialect):
         finally:
             timer.cancel()
 
-    def cancel(self, driver: Any, cursor: Any) -> None:
-        driver.interrupt()
+    def cancel(self, dbapi_connection: Any, cursor: Any) -> None:
+        dbapi_connection.interrupt()
 
     def arrow(self, connection: sa.Connection, sql: str) -> pa.Table:
         return connection.exec_driver_sql(sql, execution_options={"duckdb_arrow": True}).arrow  # type: ignore[attr-defined]
@@ -224,12 +265,16 @@ class DuckDB(Dialect):
 class PostgreSQL(Dialect):
     """PostgreSQL, through psycopg 3."""
 
-    extra = "postgres"
+    pip_extra = "postgres"
     proven = True
     distributed = False
-    time_codes = time_codes("YYYY YY MM DD HH24 HH12 MI SS US AM Mon Month TZHTZM")
+    time_codes = ORACLE_TIME_CODES | {"%f": "US", "%b": "Mon", "%B": "Month"}
     has_snapshot = True
     planning = ("jit = off", "enable_nestloop = off")
+    _LARGEST_TO_CUBE = 1e90
+    """The cubes of larger values could add up to more than a double holds."""
+    _MOST_COLUMNS = 1500
+    """A statement may have 1,664 columns, and some are needed for the keys of groups."""
     _LOST_CONNECTION = ("OperationalError", "AdminShutdown", "CrashShutdown", "IdleInTransactionSessionTimeout")
     _LOST_SNAPSHOT = ("SerializationFailure", "DeadlockDetected", "SnapshotTooOld")
     """A replica cancels a long snapshot with one of the first two, as a "conflict with recovery"."""
@@ -238,13 +283,13 @@ class PostgreSQL(Dialect):
         defaults = {"connect_timeout": 15, "application_name": "liftwise", "client_encoding": "utf8"}
         return {key: value for key, value in defaults.items() if key not in url.query} | {"prepare_threshold": None}
 
-    def prepare(self, connection: sa.Connection, seconds: int) -> None:
+    def prepare(self, connection: sa.Connection, timeout_seconds: int) -> None:
         """Starts one read-only snapshot for all statements, with settings that end with it, as a pooler needs.
 
         Nested loops are off because the planner expects a filter on a window function to leave a row or two, and
         would then scan the events once for each unit.
         """
-        settings = ["TIME ZONE 'UTC'", f"statement_timeout = '{seconds}s'", "extra_float_digits = 3"]
+        settings = ["TIME ZONE 'UTC'", f"statement_timeout = '{timeout_seconds}s'", "extra_float_digits = 3"]
         settings += self.planning
         connection.exec_driver_sql(
             "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
@@ -252,12 +297,12 @@ class PostgreSQL(Dialect):
             + "; SAVEPOINT liftwise"
         )
 
-    def recover(self, connection: sa.Connection, seconds: int) -> None:
+    def recover(self, connection: sa.Connection, timeout_seconds: int) -> None:
         """Undoes the failed statement alone, so that the next ones still see the same snapshot."""
         connection.exec_driver_sql("ROLLBACK TO SAVEPOINT liftwise")
 
-    def cancel(self, driver: Any, cursor: Any) -> None:
-        driver.cancel_safe()
+    def cancel(self, dbapi_connection: Any, cursor: Any) -> None:
+        dbapi_connection.cancel_safe()
 
     def dropped(self, error: BaseException) -> bool:
         """Recognises a lost connection by the error's class, because SQLAlchemy does not see the errors of COPY."""
@@ -269,8 +314,11 @@ class PostgreSQL(Dialect):
 
         types = {"float8": pa.float64(), "text": pa.string(), "varchar": pa.string()}
         types |= dict.fromkeys(["int2", "int4", "int8"], pa.int64())
-        described = connection.exec_driver_sql(f"SELECT * FROM ({sql}) AS typed LIMIT 0").cursor.description
-        columns = {str(each[0]): types.get(self.type_name(each)) for each in described}
+        description = connection.exec_driver_sql(f"SELECT * FROM ({sql}) AS typed LIMIT 0").cursor.description
+        columns = {}
+        for column_description in description:
+            name, *_ = column_description
+            columns[str(name)] = types.get(self.type_name(column_description))
         if None in columns.values():
             return super().arrow(connection, sql)
         content = BytesIO()
@@ -284,8 +332,8 @@ class PostgreSQL(Dialect):
             ),
         )
 
-    def type_name(self, described: Any) -> str:
-        return str(described.type_display)
+    def type_name(self, column_description: Any) -> str:
+        return str(column_description.type_display)
 
     def micros(self, timestamp: Column) -> Column:
         return sa.cast(sa.func.date_part("epoch", timestamp) * 1_000_000, sa.BigInteger)
@@ -304,35 +352,38 @@ class PostgreSQL(Dialect):
     def multipliable(self, number: Column) -> Column:
         """Replaces huge values with infinity and tiny ones with zero, since overflow and underflow are errors here."""
         size, double = sa.func.abs(number), self.double
-        return sa.case((size > double(1e90), double(float("inf"))), (size < double(TINY), 0), else_=number)
+        return sa.case(
+            (size > double(self._LARGEST_TO_CUBE), double(float("inf"))), (size < double(TINY), 0), else_=number
+        )
 
     def bundled(self, doubles: list[str]) -> list[str]:
-        """Packs a long select list into one array, because a statement may have at most 1,664 columns."""
-        return doubles if len(doubles) < 1500 else [f"ARRAY[{', '.join(doubles)}]"]
+        """Packs a long select list into one array, because a statement's columns are limited."""
+        return doubles if len(doubles) < self._MOST_COLUMNS else [f"ARRAY[{', '.join(doubles)}]"]
 
 
 class Trino(Dialect):
     """Trino, through its own Python client."""
 
-    extra = "trino"
+    pip_extra = "trino"
     proven = True
     time_parser = "parse_datetime"
     time_quote = "'"
-    time_codes = time_codes("yyyy yy MM dd HH hh mm ss SSSSSS a MMM MMMM Z")
+    time_codes = JAVA_TIME_CODES | {"%z": "Z"}
     _TRANSIENT_ERRORS = (
         r"REMOTE_(TASK_ERROR|TASK_MISMATCH|HOST_GONE)|PAGE_TRANSPORT_.*|TOO_MANY_REQUESTS_FAILED|SERVER_S.*"
     )
 
     def connect_args(self, url: sa.URL) -> dict[str, Any]:
-        """Asks for HTTPS when the URL has credentials. On any port but 443 the driver would use HTTP and not send
-        them.
+        """Asks for HTTPS when the URL has credentials.
+
+        On any port but 443 the driver would otherwise use HTTP, and not send them.
         """
         has_credentials = url.password or {"access_token", "cert", "externalAuthentication"} & set(url.query)
         scheme = "https" if has_credentials and "allow_insecure_auth" not in url.query else None
         return {"timezone": "UTC", "http_scheme": url.query.get("http_scheme", scheme)}
 
-    def prepare(self, connection: sa.Connection, seconds: int) -> None:
-        connection.exec_driver_sql(f"SET SESSION query_max_run_time = '{seconds}s'")
+    def prepare(self, connection: sa.Connection, timeout_seconds: int) -> None:
+        connection.exec_driver_sql(f"SET SESSION query_max_run_time = '{timeout_seconds}s'")
 
     def dropped(self, error: BaseException) -> bool:
         lost = type(error).__name__ == "TrinoConnectionError" or re.match(r"error 50[234]", str(error))

@@ -24,10 +24,10 @@ def self_test_query(dialect: Dialect) -> tuple[Query, dict[str, Any]]:
     """Returns a query of one row, and the value that each column must have, keyed by the construct that it tests."""
     double, func = dialect.double, sa.func
     rows = _inline_rows(dialect)
-    place = func.row_number().over(order_by=rows.c.word.nulls_last())
+    rank = func.row_number().over(order_by=rows.c.word.nulls_last())
     running = func.sum(double(rows.c.whole)).over(partition_by=rows.c.unit, order_by=rows.c.word, rows=(None, 0))
-    ranked = sa.select(rows, place.label("place"), running.label("so_far")).subquery("ranked")
-    other = sa.select((rows.c.unit + 1).label("unit")).group_by(rows.c.unit).subquery("other")
+    ranked = sa.select(rows, rank.label("place"), running.label("so_far")).subquery("ranked")
+    next_units = sa.select((rows.c.unit + 1).label("unit")).group_by(rows.c.unit).subquery("other")
     row = ranked.c
     checks: dict[str, tuple[Column, Any]] = {
         "a full join": (func.count(), 4),
@@ -41,13 +41,13 @@ def self_test_query(dialect: Dialect) -> tuple[Query, dict[str, Any]]:
     }
     checks |= _scalar_checks(dialect)
     columns = [column.label(f"answer{index}") for index, (column, _) in enumerate(checks.values())]
-    query = sa.select(*columns).select_from(ranked.outerjoin(other, other.c.unit == row.unit, full=True))
+    query = sa.select(*columns).select_from(ranked.outerjoin(next_units, next_units.c.unit == row.unit, full=True))
     return query, {construct: answer for construct, (_, answer) in checks.items()}
 
 
 def _inline_rows(dialect: Dialect) -> sa.CTE:
     """Builds three rows from literals, with mixed letter case, a null, a NaN and numbers whose sum passes 32 bits."""
-    given = [(1, "a", 2_000_000_000, 0.1), (1, "B", 2_000_000_000, 0.5), (2, None, 1, float("nan"))]
+    rows = [(1, "a", 2_000_000_000, 0.1), (1, "B", 2_000_000_000, 0.5), (2, None, 1, float("nan"))]
     selects = [
         sa.select(
             sa.literal(unit).label("unit"),
@@ -55,7 +55,7 @@ def _inline_rows(dialect: Dialect) -> sa.CTE:
             sa.literal(whole).label("whole"),
             dialect.double(fraction).label("fraction"),
         )
-        for unit, word, whole, fraction in given
+        for unit, word, whole, fraction in rows
     ]
     return sa.union_all(*selects).cte("given")
 
@@ -84,9 +84,9 @@ def _scalar_checks(dialect: Dialect) -> dict[str, tuple[Column, Any]]:
 def check_self_test(engine: str, run_query: Callable[[], list[Any]], expected: dict[str, Any]) -> None:
     """Runs the self-test, and raises Unavailable if the query fails or any value is not the expected one."""
 
-    def refusal(seen: str) -> Unavailable:
+    def refusal(problem: str) -> Unavailable:
         return Unavailable(
-            f"liftwise checks {engine} with a query whose answer is known, and {seen}. Its numbers could not be "
+            f"liftwise checks {engine} with a query whose answer is known, and {problem}. Its numbers could not be "
             "trusted, so nothing was read. Report this; meanwhile, export the sources to Parquet files."
         )
 
@@ -94,7 +94,7 @@ def check_self_test(engine: str, run_query: Callable[[], list[Any]], expected: d
         (row,) = run_query()
     except QueryError as error:
         raise refusal(f"that query failed: {error}") from None
-    for (construct, answer), found in zip(expected.items(), row, strict=True):
-        is_close = isinstance(answer, float) and found is not None and isclose(found, answer, rel_tol=1e-12)
-        if not (is_close or found == answer):
-            raise refusal(f"{construct} came out as {found!r} rather than {answer!r}")
+    for (construct, answer), value in zip(expected.items(), row, strict=True):
+        is_close = isinstance(answer, float) and value is not None and isclose(value, answer, rel_tol=1e-12)
+        if not (is_close or value == answer):
+            raise refusal(f"{construct} came out as {value!r} rather than {answer!r}")

@@ -9,7 +9,7 @@ from shutil import rmtree
 from time import monotonic
 from types import FrameType
 
-_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_STOP_SIGNALS = [stop_signal for stop_signal in signal.Signals if stop_signal.name in ("SIGTERM", "SIGHUP")]
 _CLEAN_UP_SECONDS = 5
 """A second signal within this time is ignored, since supervisors often signal both a process and its group."""
 
@@ -24,32 +24,32 @@ def stopping_cleanly() -> Iterator[None]:
     So statements are cancelled and temporary files deleted. A signal that the program already handles or ignores,
     as under `nohup`, is left alone. Outside the main thread this does nothing.
     """
-    unhandled = [each for each in _STOP_SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
+    unhandled = [stop_signal for stop_signal in _STOP_SIGNALS if signal.getsignal(stop_signal) == signal.SIG_DFL]
     if not unhandled or threading.current_thread() is not threading.main_thread():
         yield
         return
-    received, ignore_until = None, 0.0
+    received_signal, ignore_until = None, 0.0
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        nonlocal received, ignore_until
+        nonlocal received_signal, ignore_until
         if monotonic() >= ignore_until:
-            received, ignore_until = number, monotonic() + _CLEAN_UP_SECONDS
+            received_signal, ignore_until = number, monotonic() + _CLEAN_UP_SECONDS
             raise KeyboardInterrupt
 
     _folders_to_remove.append([])
     try:
-        for each in unhandled:
-            signal.signal(each, interrupt)
+        for stop_signal in unhandled:
+            signal.signal(stop_signal, interrupt)
         yield
     finally:
         folders = _folders_to_remove.pop()
-        if received:
+        if received_signal:
             for folder in folders:
                 rmtree(folder, ignore_errors=True)
-        for each in unhandled:
-            signal.signal(each, signal.SIG_DFL)
-        if received:
-            signal.raise_signal(received)
+        for stop_signal in unhandled:
+            signal.signal(stop_signal, signal.SIG_DFL)
+        if received_signal:
+            signal.raise_signal(received_signal)
 
 
 def remove_if_stopped(folder: Path) -> None:

@@ -77,7 +77,7 @@ def open_connection(url: sa.URL) -> sa.Connection:
     except (ImportError, sa.exc.NoSuchModuleError):
         raise DataError(
             f"The driver for {url.get_backend_name()} is not installed. Install liftwise with its "
-            f"'{dialect.extra}' extra, as in: pip install 'liftwise[{dialect.extra}]'"
+            f"'{dialect.pip_extra}' extra, as in: pip install 'liftwise[{dialect.pip_extra}]'"
         ) from None
 
 

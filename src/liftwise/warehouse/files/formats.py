@@ -46,8 +46,10 @@ def path_literals(warehouse: Warehouse, *paths: Path) -> str:
 
 def reader_call(warehouse: Warehouse, reader: str, *arguments: str, **options: Any) -> sa.FromClause:
     """Builds a call to one of DuckDB's table functions, such as `read_csv`. `arguments` are already SQL."""
-    given = [f"{key} = {warehouse.sql(sa.literal(value))}" for key, value in options.items() if value is not None]
-    return raw_table(f"{reader}({', '.join([*arguments, *given])})")
+    named_arguments = [
+        f"{key} = {warehouse.sql(sa.literal(value))}" for key, value in options.items() if value is not None
+    ]
+    return raw_table(f"{reader}({', '.join([*arguments, *named_arguments])})")
 
 
 def read_csv(warehouse: Warehouse, path: Path, source: Source) -> TextTable:
@@ -69,6 +71,7 @@ def read_csv(warehouse: Warehouse, path: Path, source: Source) -> TextTable:
             text.write(f"\n{_END_MARKER}\n")
         # One column more than the header's catches rows that are too long.
         names = [f"c{index}" for index in range(width + 1)]
+        # No real cell is \x01, so an empty cell stays '', and only the cells that a short row lacks are null.
         options |= {"delim": delimiter, "auto_detect": False, "null_padding": True, "nullstr": "\x01"}
         columns = f"columns = {{{', '.join(f'{name}: VARCHAR' for name in names)}}}"
         grid = reader_call(warehouse, "read_csv", file, columns, **options)
@@ -110,9 +113,9 @@ def _utf8_copy(warehouse: Warehouse, path: Path, encoding: str) -> Path:
 def _sniff(warehouse: Warehouse, file: str, options: dict[str, Any]) -> tuple[int, str]:
     """Asks DuckDB to guess a CSV file's number of columns and its delimiter."""
     sniffer = reader_call(warehouse, "sniff_csv", file, all_varchar=True, strict_mode=False, **options)
-    found: Query = sa.select(sa.func.len(sa.column("Columns")), sa.column("Delimiter")).select_from(sniffer)
+    query: Query = sa.select(sa.func.len(sa.column("Columns")), sa.column("Delimiter")).select_from(sniffer)
     try:
-        ((width, delimiter),) = warehouse.execute(warehouse.sql(found))
+        ((width, delimiter),) = warehouse.execute(warehouse.sql(query))
     except QueryError:  # The reader will say what is wrong, and where.
         return 1, options["delim"] or ","
     return width, delimiter
@@ -190,7 +193,8 @@ def _numbered_rows(cells: list[Any]) -> sa.Select[Any]:
 
 def _trimmed(cell: Column) -> Column:
     """Removes white space around a cell. Trimming is slow, so a cell with visible ASCII at both ends is skipped."""
-    has_visible_ends = sa.func.ascii(cell).between(33, 126) & sa.func.ascii(sa.func.right(cell, 1)).between(33, 126)
+    first, last = sa.func.ascii(cell), sa.func.ascii(sa.func.right(cell, 1))
+    has_visible_ends = first.between(ord("!"), ord("~")) & last.between(ord("!"), ord("~"))
     return sa.case((has_visible_ends, cell), else_=sa.func.trim(cell, " \t\r\n\xa0\ufeff"))
 
 
@@ -215,10 +219,11 @@ def _header_index(first_rows: list[Any]) -> int:
 
     The header may be one cell short, as when pandas writes an index with no name.
     """
-    filled = [sum(1 for cell in row if cell and cell.strip()) for row in first_rows if row[0] != _END_MARKER]
-    usual = sorted(filled)[len(filled) * 3 // 4]
-    needed = usual - 1 if usual > 2 else usual
-    return next(index for index, count in enumerate(filled) if count >= needed)
+    filled_cells = [sum(1 for cell in row if cell and cell.strip()) for row in first_rows if row[0] != _END_MARKER]
+    # The upper quartile is a full row, even if titles and rows with empty cells make up most of those seen.
+    usual_cells = sorted(filled_cells)[len(filled_cells) * 3 // 4]
+    fewest_cells = usual_cells - 1 if usual_cells > 2 else usual_cells
+    return next(index for index, count in enumerate(filled_cells) if count >= fewest_cells)
 
 
 def _keep_body(warehouse: Warehouse, body: sa.FromClause, names: list[str], file: str) -> sa.FromClause:

@@ -79,26 +79,26 @@ def _typed_table(
 
 def _matching_paths(root: Path, file: str) -> dict[str, Path]:
     """Finds the files that a path or a glob names, keyed by the name that messages show."""
-    given = Path(file).expanduser()
-    if (root / given).is_file():
-        found = [root / given]
+    written_path = Path(file).expanduser()
+    if (root / written_path).is_file():
+        matches = [root / written_path]
     else:
-        pattern = str(Path(escape(str(root))) / given)
-        found = [Path(name) for name in sorted(glob(pattern, recursive=True))]  # noqa: PTH207
+        pattern = str(Path(escape(str(root))) / written_path)
+        matches = [Path(name) for name in sorted(glob(pattern, recursive=True))]  # noqa: PTH207
     # Excel keeps a lock file, ~$NAME, beside a workbook that is open.
-    paths = [path for path in found if path.is_file() and not path.name.startswith("~$")]
+    paths = [path for path in matches if path.is_file() and not path.name.startswith("~$")]
     if not paths:
-        raise DataError(f"there is no file {file} in {root}. {_missing_file_advice(root, given)}")
+        raise DataError(f"there is no file {file} in {root}. {_missing_file_advice(root, written_path)}")
     return {str(path.relative_to(root) if path.is_relative_to(root) else path): path for path in paths}
 
 
-def _missing_file_advice(root: Path, given: Path) -> str:
+def _missing_file_advice(root: Path, written_path: Path) -> str:
     """Says what the user may have meant by a path that matches no file."""
-    if (root / given).is_dir():
-        return f"For a folder's files, write {given}/*."
-    neighbours = [path.name for path in (root / given).parent.glob("*")]
-    similar = nearest(given.name, neighbours, cutoff=0.8)
-    return f"Did you mean '{given.parent / similar}'?" if similar else "Paths start at the project's root."
+    if (root / written_path).is_dir():
+        return f"For a folder's files, write {written_path}/*."
+    neighbours = [path.name for path in (root / written_path).parent.glob("*")]
+    similar = nearest(written_path.name, neighbours, cutoff=0.8)
+    return f"Did you mean '{written_path.parent / similar}'?" if similar else "Paths start at the project's root."
 
 
 def _format_of(path: Path, source: Source) -> str:
@@ -124,20 +124,22 @@ def _missing_column_faults(headers: Mapping[str, Collection[str]]) -> dict[str, 
 def _stacked(
     files: Mapping[str, TextTable], texts: Collection[str]
 ) -> tuple[list[str], sa.FromClause, dict[str, Fault]]:
-    """Puts the rows of all files in one table, matching columns by name. Returns the names, the table and its
-    faults.
+    """Puts the rows of all files in one table, matching columns by name, and returns (names, table, faults).
 
-    A column keeps the name that the first file gives it. The table has `file`, `place`, and then `c0`, `c1`, ...
+    A column keeps the name that the first file gives it. The table has `file` (the file's position), `place` (the row's
+    number in it), and then `c0`, `c1`, ... for the cells under each name.
     """
     names: list[str] = []
     cells_by_file: dict[str, dict[str, Column]] = {}
     for file, cells in files.items():
         with blamed(file):
-            own_cells = {cells.names[i]: cells.table.c[f"c{i}"] for i in distinct_names(cells.names, texts)}
-        unmatched_names = set(names) - set(own_cells)
-        cells_by_file[file] = {find_column(name, unmatched_names) or name: cell for name, cell in own_cells.items()}
+            cell_by_name = {
+                cells.names[position]: cells.table.c[f"c{position}"] for position in distinct_names(cells.names, texts)
+            }
+        unmatched_names = set(names) - set(cell_by_name)
+        cells_by_file[file] = {find_column(name, unmatched_names) or name: cell for name, cell in cell_by_name.items()}
         names += [name for name in cells_by_file[file] if name not in names]
-    parts = [
+    selects = [
         sa.select(
             sa.literal(index).label("file"),
             cells.table.c.place,
@@ -145,7 +147,7 @@ def _stacked(
         )
         for index, (file, cells) in enumerate(files.items())
     ]
-    return names, sa.union_all(*parts).subquery("cells"), _missing_column_faults(cells_by_file)
+    return names, sa.union_all(*selects).subquery("cells"), _missing_column_faults(cells_by_file)
 
 
 def _read_parquet(warehouse: Warehouse, paths: Mapping[str, Path], texts: Collection[str]) -> Table:
@@ -162,9 +164,9 @@ def _read_parquet(warehouse: Warehouse, paths: Mapping[str, Path], texts: Collec
         warehouse, "read_parquet", f"[{path_literals(warehouse, *paths.values())}]", union_by_name=True
     )
     # DuckDB renames columns that differ only in letter case, so the first file's own names are put back.
-    renamed = list(warehouse.kinds(sa.select(sa.text("*")).select_from(reader)))
-    first = next(iter(headers.values()))
-    names = [*first, *renamed[len(first) :]]
-    stored: list[Column] = [sa.column(sa.quoted_name(name, True)) for name in renamed]
-    columns = [stored[index].label(names[index]) for index in distinct_names(names, texts)]
+    duckdb_names = list(warehouse.kinds(sa.select(sa.text("*")).select_from(reader)))
+    first_header = next(iter(headers.values()))
+    names = [*first_header, *duckdb_names[len(first_header) :]]
+    duckdb_columns: list[Column] = [sa.column(sa.quoted_name(name, True)) for name in duckdb_names]
+    columns = [duckdb_columns[index].label(names[index]) for index in distinct_names(names, texts)]
     return sa.select(*columns).select_from(reader).subquery("file"), _missing_column_faults(headers)
