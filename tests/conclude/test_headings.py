@@ -100,6 +100,15 @@ def test_a_table_with_no_time_allows_for_peeking_until_its_end():
     assert [readout.result.metrics["y"].final for readout in (early, ended)] == [False, True]
 
 
+def test_a_secondary_metric_on_events_leaves_a_table_s_one_look_alone():
+    table = users(y=0.014)
+    keys = {"unit": "id", "start": "2026-03-02", "sources": {"e": {"table": table, "unit": "id", "time": "at"}}}
+    keys |= {"metrics": {"visits": {"source": "e", "agg": "count"}}, "as_of": "2026-03-30"}
+    alone, explored = run(table, **keys), run(table, secondary=["visits"], **keys)
+    assert effect(explored, metric="y") == effect(alone)
+    assert explored.verdict.status == alone.verdict.status == "ship"
+
+
 def test_a_finished_file_is_told_to_set_an_end_and_that_gives_a_verdict():
     verdict = timed(users(), end=None, mde="1.5%", as_of="2026-12-01").verdict
     assert (verdict.status, verdict.heading) == ("review", "Enrolment has stopped: set an end.")

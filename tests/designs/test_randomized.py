@@ -106,7 +106,7 @@ def test_extreme_and_null_effects_are_shown_not_blanked():
 def test_a_level_too_small_for_an_interval_keeps_its_means(data):
     table = pd.concat([data, arms(a=[1, 2, 3], b=[5]).assign(plan="tiny")])
     readout = run(table, segments="plan")
-    tiny = effect(readout, segment="plan", level="tiny")
+    tiny = effect(readout, segment="plan", level="(other)")
     assert (tiny.control_mean, tiny.variant_mean, tiny.ci_low) == (pytest.approx(2), pytest.approx(5), None)
     assert "two of each" in tiny.reason
     assert effect(readout, segment="plan", level="pro").ci_low is not None

@@ -75,8 +75,9 @@ def test_clusters_that_span_arms_get_cluster_robust_errors(shop):
     extra = pd.DataFrame({"id": users.id, "at": START + pd.Timedelta(days=3.5), "amount": gain})
     orders = pd.concat([orders, extra])
     table = users.assign(y=revenue_between(users, orders, 0, 28), x=revenue_between(users, orders, -56, 56))
+    table["n"] = revenue_between(users, orders.assign(amount=1), -56, 56)
     effects = run(users, orders, cluster="city", model_units=500).effects.set_index("method")
-    for method, formula in (("cuped", "y ~ arm + x + np.sqrt(x)"), ("difference", "y ~ arm")):
+    for method, formula in (("cuped", "y ~ arm + x + np.sqrt(x) + n + np.sqrt(n)"), ("difference", "y ~ arm")):
         fit = smf.ols(formula, table).fit(cov_type="cluster", cov_kwds={"groups": table.city})
         assert effects.estimate[method] == pytest.approx(-fit.params.iloc[1])
         assert effects.se[method] == pytest.approx(fit.bse.iloc[1], rel=0.01)

@@ -64,7 +64,7 @@ def _adjustment(plan: Plan, evidence: Evidence) -> str:
 def _peeking(plan: Plan) -> str:
     """Says how the intervals allow for being read more than once."""
     alpha = plan.experiment.alpha
-    if not can_be_read_early(plan) or plan.experiment.peeking == "none":
+    if not can_be_read_early(plan, plan.outcomes) or plan.experiment.peeking == "none":
         return f"Intervals are {1 - alpha:.4g} confidence intervals for a single look."
     if plan.end_added:
         return "The end was set after results had been seen, so the confidence sequence of an open-ended test goes on."

@@ -4,6 +4,7 @@ While a metric's data is still growing, its interval comes from a confidence seq
 read. Once the data is complete, the metric gets one fixed test, whose interval is narrower.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -19,14 +20,18 @@ OPEN_ENDED = timedelta(days=28)
 """With no `end`, the confidence sequence is tightest for the units that enter in this time."""
 
 
-def can_be_read_early(plan: Plan) -> bool:
-    """Whether the data grows with time. A table with no times does so too, if its test has a planned end."""
-    return plan.timed or plan.dates.end is not None
+def can_be_read_early(plan: Plan, outcomes: Sequence[Outcome]) -> bool:
+    """Whether these metrics' data grows with time. A table with no times does so too, if its test has a planned end."""
+    return _has_times(plan, outcomes) or plan.dates.end is not None
 
 
-def final_look(plan: Plan) -> Look:
+def _has_times(plan: Plan, outcomes: Sequence[Outcome]) -> bool:
+    return bool(plan.assignment.time) or any(part.from_events for outcome in outcomes for part in outcome.parts)
+
+
+def final_look(plan: Plan, outcomes: Sequence[Outcome]) -> Look:
     """The fixed test at the planned end: it spends the alpha that the looks before it have left."""
-    return Look.last() if can_be_read_early(plan) and plan.experiment.peeking == "anytime" else Look()
+    return Look.last() if can_be_read_early(plan, outcomes) and plan.experiment.peeking == "anytime" else Look()
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,10 @@ class Looks:
 
     def of(self, outcome: Outcome) -> Look:
         """The fixed test if the metric's data is complete, and otherwise a step of the confidence sequence."""
-        if not can_be_read_early(self.plan) or (self.is_complete(outcome) and not self.plan.end_moved):
-            return final_look(self.plan)
+        # A secondary metric on events does not make the deciding metrics' data grow.
+        outcomes = [*self.plan.deciding, outcome]
+        if not can_be_read_early(self.plan, outcomes) or (self.is_complete(outcome) and not self.plan.end_moved):
+            return final_look(self.plan, outcomes)
         return self.interim(self.units_in(outcome.name))
 
     def interim(self, units: float) -> Look:
@@ -71,7 +78,7 @@ class Looks:
         """
         dates, day = self.plan.dates, timedelta(days=1)
         daily = self.evidence.enrolment.entered.units.sum(axis=(1, 2))
-        if not self.plan.timed:
+        if not _has_times(self.plan, self.plan.deciding):
             return float(daily.sum()) / self._share_of_time
         first = instant(self.evidence.enrolment.first_day, dates.zone)
         elapsed = (dates.cutoff(dates.horizon(self.plan.entry_lag)) - first) / day
@@ -101,7 +108,7 @@ class Looks:
 
         Events go on adding up after the last entry, so a test that reads them is given longer.
         """
-        reads_events = any(part.horizon for outcome in self.deciding for part in outcome.parts)
+        reads_events = any(part.horizon for outcome in self.plan.deciding for part in outcome.parts)
         last_entry = self.evidence.enrolment.last_entry
         quiet = self.plan.dates.horizon(self.plan.entry_lag) - last_entry
         has_stopped = quiet > (OPEN_ENDED if reads_events else timedelta(days=7))
@@ -123,7 +130,7 @@ class Looks:
         """Whether all units have entered, and all of the metric's events have been read."""
         if outcome.name in self.awaited:
             return False
-        if not can_be_read_early(self.plan):
+        if not can_be_read_early(self.plan, [*self.plan.deciding, outcome]):
             return True
         dates, complete = self.plan.dates, self.complete_at(outcome)
         if dates.end is None or complete is None or dates.horizon(self.plan.entry_lag) < dates.end:
@@ -131,23 +138,18 @@ class Looks:
         return all(part.horizon >= complete for part in outcome.parts if part.horizon)
 
     @property
-    def deciding(self) -> list[Outcome]:
-        """The metrics that the verdict rests on: the primary ones and the guardrails."""
-        return [outcome for outcome in self.plan.outcomes if outcome.role != "secondary"]
-
-    @property
     def finished(self) -> bool:
         """Whether the team has decided, or every deciding metric is complete."""
         if self.plan.dates.decided:
-            return not any(outcome.name in self.awaited for outcome in self.deciding)
-        return all(map(self.is_complete, self.deciding))
+            return not any(outcome.name in self.awaited for outcome in self.plan.deciding)
+        return all(map(self.is_complete, self.plan.deciding))
 
     @property
     def finish(self) -> datetime | None:
         """When the last deciding metric can have its fixed test, once its sources' lags have passed."""
         sources = self.plan.experiment.sources
         finishes = []
-        for outcome in self.deciding:
+        for outcome in self.plan.deciding:
             lags = [sources[step.source].lag for part in outcome.parts for step in part.chain if step.source]
             if complete := self.complete_at(outcome):
                 finishes.append(complete + max([self.plan.entry_lag, *lags]))

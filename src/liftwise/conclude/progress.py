@@ -12,7 +12,7 @@ def final_critical_value(plan: Plan, variants: int, df: float = inf) -> float:
     """The half-width, in standard errors, of a primary metric's interval at the planned end."""
     experiment = plan.experiment
     tests = 1 if experiment.correction == "none" else len(experiment.primary) * variants
-    return final_look(plan).critical(experiment.alpha / tests, df)
+    return final_look(plan, plan.deciding).critical(experiment.alpha / tests, df)
 
 
 def progress_of(looks: Looks, headlines: list[Effect]) -> Progress | None:

@@ -71,7 +71,7 @@ class Judge:
     def _withheld(self) -> Verdict | None:
         """No final verdict rests on a metric that cannot be computed, or on data that is incomplete or in doubt."""
         errors = self.looks.evidence.errors
-        unreadable = [outcome.name for outcome in self.looks.deciding if outcome.name in errors]
+        unreadable = [outcome.name for outcome in self.plan.deciding if outcome.name in errors]
         doubts = sorted((check for check in self.checks if check.withholds), key=lambda check: check.waits)
         if not (unreadable or doubts):
             return None

@@ -55,6 +55,11 @@ class Plan:
     """Whether a data file was run directly, with no YAML."""
 
     @property
+    def deciding(self) -> list[Outcome]:
+        """The metrics that the verdict rests on: the primary ones and the guardrails."""
+        return [outcome for outcome in self.outcomes if outcome.role != "secondary"]
+
+    @property
     def assignment(self) -> Source:
         return self.experiment.sources[self.experiment.assignment]
 

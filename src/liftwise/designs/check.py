@@ -52,8 +52,7 @@ class CheckedRun:
         """The names of the primary metrics and guardrails; with a source, of those that read it."""
         return [
             outcome.name
-            for outcome in self.plan.outcomes
-            if outcome.role != "secondary"
+            for outcome in self.plan.deciding
             if source is None or any(step.source == source for part in outcome.parts for step in part.chain)
         ]
 

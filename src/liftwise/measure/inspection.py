@@ -13,6 +13,7 @@ from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.units.assignment import read_assignment
 from liftwise.warehouse.units.enrolled import EnrolledUnits
 from liftwise.warehouse.units.faults import broken_parts
+from liftwise.warehouse.units.headcount import without_shared_ids
 from liftwise.warehouse.units.phases import phased_enrolment
 from liftwise.warehouse.units.sources import Sources
 from liftwise.warehouse.units.table import UnitTable
@@ -37,7 +38,10 @@ def unit_sql(plan: Plan, warehouse: Warehouse) -> str:
     warehouse.keeps_tables = False
     sources = Sources(plan, warehouse)
     assignment = read_assignment(sources, plan.parts)
-    headcount = replace(counted, table=phased_enrolment(sources, assignment)[0])
+    table, _ = phased_enrolment(sources, assignment)
+    if counted.most_rows is not None:
+        table = without_shared_ids(sources, assignment, table, counted.most_rows)
+    headcount = replace(counted, table=table)
     return warehouse.sql(unit_query(EnrolledUnits(sources, assignment, headcount, plan.parts))) + ";"
 
 

@@ -4,6 +4,7 @@ Any change that is not listed here needs the query.
 """
 
 from dataclasses import dataclass, fields, replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,8 @@ class Reuse:
             raise NeedsQuery("the models were fitted for other metrics")
         if self._asks_what_if and _primaries(self.old) != _primaries(self.new):
             raise NeedsQuery("the what-if answers are for other primary metrics")
+        if _earliest_opening(self.old) != _earliest_opening(self.new):
+            raise NeedsQuery("a window that starts before entry moves the end of the pre-period")
         self._check_covariates()
         self._check_correlations()
 
@@ -173,6 +176,12 @@ class Reuse:
         """All that a model of who responds depends on, apart from its features."""
         names = Comparison.of(plan, self.evidence.enrolment).names
         return _primaries(plan), names, self._arms(plan), plan.experiment.cate
+
+
+def _earliest_opening(plan: Plan) -> timedelta:
+    """How long before entry a primary metric or a guardrail starts to count. No pre-period runs past that."""
+    steps = [step for outcome in plan.deciding for part in outcome.parts for step in part.chain]
+    return min(timedelta(0), *(step.opens(plan.experiment.count_before_entry) for step in steps))
 
 
 def _primaries(plan: Plan) -> list[tuple[str, str]]:
