@@ -12,11 +12,12 @@ import pyarrow as pa
 from liftwise.api.readout import Readout
 from liftwise.definitions.catalog import define, words_in
 from liftwise.definitions.dates import When
+from liftwise.definitions.names import find_column
 from liftwise.errors import DataError, DefinitionError
 from liftwise.frames import as_arrow
 from liftwise.resolve import make_plan
 from liftwise.warehouse.engines.connection import connect
-from liftwise.warehouse.names import distinct_names, find_column
+from liftwise.warehouse.names import distinct_names
 from liftwise.warehouse.units.assignment import POSITION
 
 _SOURCE_KEYS = ("unit", "time", "time_format", "columns", "categorical")

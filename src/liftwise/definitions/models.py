@@ -293,7 +293,8 @@ class Experiment(Shared):
     cate: SwitchOrNames = False
     """Whether to model who responds; or the features that the effect may vary by."""
     cost: Annotated[float, Field(allow_inf_nan=False)] = 0.0
-    """The cost of treating one unit, in the first primary metric's units, for the whom-to-treat rule and `policies`."""
+    """The cost of treating one unit, in the first primary metric's units. A variant ships only if its gain
+    covers it, and the whom-to-treat rule and `policies` allow for it."""
     population: Label | None = None
     """A source of units to carry the effect over to, matched on the features that it has too: a name, or a
     source written in place."""
@@ -324,7 +325,7 @@ class Experiment(Shared):
     mde: Share | None = None
     """The smallest lift that matters."""
     waive: TextByName = {}
-    """By check: why its failure does not invalidate the experiment. Printed on the page."""
+    """By check: why its finding should neither withhold the verdict nor invalidate the experiment. Printed on the page."""
     currency: Label = "$"
     """The symbol for metrics with `format: currency`."""
 

@@ -214,7 +214,9 @@ class Cohort(Design):
         estimated = {fit.metric for fit in fits if fit.contrast and fit.method == fitter.plan.method}
         first_estimated = next((outcome for outcome in outcomes if outcome.name in estimated), None)
         models = replace(models, fits=fits)
-        return _with_diagnostics(fitter, first_estimated, models) if first_estimated else models
+        if first_estimated is None:
+            return models
+        return _with_diagnostics(fitter.for_effect_on(first_estimated), first_estimated, models)
 
     def claim(self, plan: Plan, models: ModelEvidence, arms: tuple[str, ...]) -> Claim:
         experiment = plan.experiment
@@ -230,7 +232,7 @@ class Cohort(Design):
 
 def _effect(fitter: Fitter, outcome: Outcome, method: str, variant_code: int, subgroup: Subgroup) -> Contrast:
     """The weighted effect of the variant with this code, among the subgroup's units."""
-    scores, variant = fitter.versus_control(outcome, method, variant_code)
+    scores, variant = fitter.for_effect_on(outcome).versus_control(outcome, method, variant_code)
     return scores.contrast(variant, subgroup.units)
 
 

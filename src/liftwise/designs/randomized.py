@@ -68,7 +68,7 @@ def _effect_on_compliers(fitter: Fitter, outcome: Outcome, variant_code: int) ->
         values = np.where(could_get_either_arm, values, np.nan)
 
     def estimate() -> causal.Instrumented:
-        propensity, variant, comparable = fitter.pair(variant_code)
+        propensity, variant, comparable = fitter.for_effect_on(outcome).pair(variant_code)
         # The effect of the offer weights each phase of a ramp by n·p(1 - p). Overlap weights do the same.
         estimand: causal.Estimand = "overlap" if experiment.ramps else "ate"
         comparable_values = np.where(comparable, values, np.nan)

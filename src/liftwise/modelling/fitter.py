@@ -12,7 +12,7 @@ from liftwise.definitions.plan import Outcome, Plan
 from liftwise.definitions.values import label_value
 from liftwise.errors import DataError, Unestimable
 from liftwise.modelling.comparison import Comparison
-from liftwise.modelling.features import Features
+from liftwise.modelling.features import Features, declared_features
 from liftwise.modelling.rows import Rows
 from liftwise.results.enrolment import Enrolment
 from liftwise.stats import causal
@@ -39,6 +39,26 @@ class Fitter:
     def of(cls, rows: Rows, enrolment: Enrolment) -> Self:
         """A fitter that has fitted nothing yet."""
         return cls(rows.plan, rows, Features.of(rows), Comparison.of(rows.plan, enrolment), enrolment)
+
+    def for_effect_on(self, outcome: Outcome) -> "Fitter":
+        """The fitter that estimates a metric's effect.
+
+        In a randomised test, exploring must not move the decision. So the models of a primary metric or a guardrail
+        see only the declared covariates and those metrics' own histories.
+        """
+        return self._deciding if self.plan.randomized and outcome in self.plan.deciding else self
+
+    @cached_property
+    def _deciding(self) -> "Fitter":
+        plan = self.plan
+        parts = [part for outcome in plan.deciding for part in outcome.parts]
+        parts += [part for name in plan.experiment.covariates for part in plan.histories.get(name, ())]
+        allowed = {name for name, declared in declared_features(plan).items() if declared in plan.experiment.covariates}
+        allowed |= {column.name for column in plan.columns.pre_period(parts)}
+        kept = [name for name in self.features.frame if name in allowed]
+        if len(kept) == self.features.frame.shape[1]:
+            return self
+        return Fitter(plan, self.rows, Features(self.features.frame[kept], None), self.comparison, self.enrolment)
 
     @cached_property
     def sample(self) -> causal.Sample:

@@ -67,7 +67,8 @@ def _imbalance(run: CheckedRun, gap: Gap) -> Finding:
         message = (
             f"{seen} The arms are then not comparable, or the treatment began before the exposure was logged. If "
             "exposures are logged late, set 'count_before_entry' to the delay. If arms were drawn in different "
-            "shares by some column, add it to 'covariates'. If an earlier test explains it, add 'pre_period_balance' to 'waive'."
+            "shares by some column, add it to 'covariates'. If an earlier test explains it, add "
+            "'pre_period_balance' to 'waive'."
         )
         return doubt("The arms differed before the test: no verdict yet", message, gap.p_value)
     if moved := [name for name in run.deciding() if _moves_the_estimate(run, name, gap.origin)]:
