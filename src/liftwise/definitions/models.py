@@ -325,7 +325,7 @@ class Experiment(Shared):
     mde: Share | None = None
     """The smallest lift that matters."""
     waive: TextByName = {}
-    """By check: why its finding should neither withhold the verdict nor invalidate the experiment. Printed on the page."""
+    """By check: why its finding should not stand in the way of a verdict. Printed on the page."""
     currency: Label = "$"
     """The symbol for metrics with `format: currency`."""
 
