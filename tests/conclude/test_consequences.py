@@ -145,3 +145,21 @@ def test_an_opt_in_is_read_from_a_common_time_zero_with_adoption():
     keys = {"variant": None, "control": None, "adoption": {"source": "opted", "within": "7d"}, "learner": "linear"}
     advised = timed(table, sources=sources, metrics={"y": {"source": "spent", "agg": "sum", "expr": "amount"}}, **keys)
     assert check(advised, "entry_times").status == "pass" and effect(advised).estimate == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("silent_arm", ["a", "b"])
+def test_an_arm_that_is_silent_in_one_level_gets_no_verdict_until_it_is_left_out(silent_arm):
+    table = users().assign(platform=lambda t: np.where(t.id // 2 % 10, "web", "tv"))
+    table.loc[(table.platform == "tv") & (table.arm == silent_arm), "y"] = 0
+    verdict = run(table, segments=["platform"], mde="3%").verdict
+    assert verdict.heading == f"“{silent_arm}” has next to no y where platform is tv: no verdict yet."
+    advised = run(table, segments=["platform"], mde="3%", exclude={"tv": "platform = 'tv'"})
+    assert advised.verdict.status == "no_effect"
+
+
+def test_a_rare_harm_that_soars_in_one_level_is_a_harm_and_no_fault():
+    table = users(20_000).assign(platform=lambda t: np.where(t.id // 2 % 4, "web", "tv"))
+    rate = np.where((table.platform == "tv") & (table.arm == "b"), 0.2, 0.005)
+    table["crashed"] = np.random.default_rng(0).random(len(table)) < rate
+    keys = {"guardrails": {"crashed": "10%"}, "metrics": {"crashed": {"direction": "decrease"}}}
+    assert run(table, segments=["platform"], **keys).verdict.status == "dont_ship"
