@@ -12,6 +12,8 @@ from liftwise.warehouse.engines.dialects import Column
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY = 86_400_000_000
 """The microseconds in a day."""
+_BEYOND_ANY_PAST = 1_000_000 * DAY
+"""Whole days that make any instant positive when added to it, since SQL's remainder is negative before 1970."""
 
 
 def micros(value: datetime | date | timedelta) -> int:
@@ -41,8 +43,7 @@ class Clock:
     def day(self, instant: Column) -> Column:
         """Returns the local date on which an instant falls."""
         local = self._shifted(instant, self._offsets)
-        # SQL's remainder is negative before 1970, so it is taken twice.
-        return local - (local % DAY + DAY) % DAY
+        return local - (local + _BEYOND_ANY_PAST) % DAY
 
     def midnight(self, day: Column) -> Column:
         """Returns the instant at which a local date begins."""

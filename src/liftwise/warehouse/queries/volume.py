@@ -59,17 +59,20 @@ class VolumeReader:
         double = self._dialect.double
         owner = self._events.id_column(self._source)
         has_no_id = is_empty(owner) | is_placeholder_word(owner)
-        scan = self._scan({"without_id": sa.case((has_no_id, 1))}, history=True).c
-        day = self._day(scan.happened).label("day")
-        figures: dict[str, Column] = {"events": sa.func.count(), "newest": sa.func.max(scan.happened)}
-        figures["without_id"] = sa.func.count(scan.without_id)
-        for index, step in enumerate(self._steps):
-            value = scan[f"value{index}"]
-            figures[f"counted{index}"] = sa.func.count(value)
-            if _reads_number(step):
-                safe = self._dialect.multipliable(value)
-                figures[f"total{index}"] = sa.func.sum(sa.func.abs(safe))
-                figures[f"squares{index}"] = sa.func.sum(safe * safe)
+        scan = self._scan({"without_id": sa.case((has_no_id, 1))}, history=True)
+        sizes = {
+            index: self._dialect.multipliable(sa.func.abs(scan.c[f"value{index}"])).label(f"size{index}")
+            for index, step in enumerate(self._steps)
+            if _reads_number(step)
+        }
+        row = sa.select(scan, *sizes.values()).subquery("sized").c
+        day = self._day(row.happened).label("day")
+        figures: dict[str, Column] = {"events": sa.func.count(), "newest": sa.func.max(row.happened)}
+        figures["without_id"] = sa.func.count(row.without_id)
+        figures |= {f"counted{index}": sa.func.count(row[f"value{index}"]) for index in range(len(self._steps))}
+        for index, size in sizes.items():
+            figures[f"total{index}"] = sa.func.sum(row[size.name])
+            figures[f"squares{index}"] = sa.func.sum(row[size.name] * row[size.name])
         query = sa.select(day, *(double(column).label(name) for name, column in figures.items()))
         return self._read(query.group_by(sa.literal_column("1")), f"Volume of {self._source} by day")
 
@@ -96,7 +99,7 @@ class VolumeReader:
         """One row for each `day`, `phase`, `arm` and value of `entered`, over the events of one in so many units.
 
         It has `events`, `events_squares` and `counted0`, and the flaws `blank0`, `repeats` and `repeated_id0`, each
-        also with the endings `_squares` and `_products`.
+        also with the endings `_squares` and `_products`. Before entry, only `events` means anything.
         """
         purpose = f"Volume of {self._source} by arm"
         content = {} if self._has_key else self._relation.kinds
@@ -160,14 +163,17 @@ class VolumeReader:
         early = self._is_sampled(key, one_in) if key.kind == linked.key.kind == "integer" else None
         scan = self._scan({"owner": key.column, **columns, **matches}, history=False, where=early)
         entry = self._sources.clock.reading(units.c.entry, self._time.daily)
-        named = {"unit": units.c.unit, "day": self._day(scan.c.happened), "phase": units.c.phase}
-        named |= {"arm": self._units.enrolled.arm(units), "entered": sa.case((scan.c.happened >= entry, 1), else_=0)}
+        has_entered = scan.c.happened >= entry
+        named = {"day": self._day(scan.c.happened), "phase": units.c.phase, "arm": self._units.enrolled.arm(units)}
+        named["entered"] = sa.case((has_entered, 1), else_=0)
         for index, step in enumerate(self._steps):
             value = scan.c[f"value{index}"]
             named[f"counted{index}"] = sa.case((value != 0 if _reads_number(step) else value.is_not(None), 1), else_=0)
             if _reads_number(step):
                 named[f"blank{index}"] = sa.case((value.is_(None), scan.c[f"matches{index}"]), else_=0)
-        named |= {name: scan.c[name] for name in columns}
+        # Rows before entry are only counted, so they lose what tells them apart and fall into a few groups.
+        identifying = {"unit": units.c.unit} | {name: scan.c[name] for name in columns}
+        named |= {name: sa.case((has_entered, column)) for name, column in identifying.items()}
         joined = scan.join(units, same_id(replace(key, column=scan.c.owner), linked.key))
         query = sa.select(*(column.label(name) for name, column in named.items())).select_from(joined)
         return query.where(self._is_sampled(linked.key, one_in)).subquery("sampled")
@@ -181,7 +187,9 @@ class VolumeReader:
     def _sample_query(self, one_in: int, content: list[str]) -> Query:
         """Counts the copies of each row, adds them up by unit and day, and then over the units."""
         events, double = self._sampled_events(one_in, content), self._dialect.double
-        rows = sa.select(events, sa.func.count().label("copies")).group_by(*events.c).subquery("distinct_rows").c
+        rows = (
+            sa.select(events, double(sa.func.count()).label("copies")).group_by(*events.c).subquery("distinct_rows").c
+        )
         cell = ("day", "phase", "arm", "entered")
         counted = {"events": sa.func.sum(rows.copies)}
         flaws: dict[str, Column] = {}

@@ -43,6 +43,8 @@ class Assignment:
     query: Query
     id_kind: Kind | None
     """The type of the ids; None if the rows have none."""
+    may_repeat_units: bool
+    """Whether rows with a time may share an id, so that each unit's first one has to be picked."""
     label_kind: Kind
     attributes: dict[str, Attribute]
     metric_columns: dict[MetricPart, str]
@@ -85,9 +87,8 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
     policy_arms, pre_period_policies = _policies(scope)
     inputs = {name: carried for policy in pre_period_policies.values() for name, carried in policy.inputs.items()}
     metric_columns = {part: sql_name(plan, plan.columns.metric(part)) for part in parts}
-    log_columns = {part: name for part, name in metric_columns.items() if part.source is None}
-    if log_columns and not (unit and _may_be_a_log(scope, unit)):
-        log_columns = {}
+    may_repeat_units = unit is not None and _may_repeat_units(scope, unit)
+    log_columns = {part: name for part, name in metric_columns.items() if may_repeat_units and part.source is None}
     values = {part: scope.log_value(part) if part in log_columns else scope.metric_value(part) for part in parts}
     own = sources[experiment.assignment]
     readable = [name for name in own.kinds if name not in own.faults and name != POSITION]
@@ -105,6 +106,7 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
     return Assignment(
         query=query.select_from(table).where(scope.matching(experiment.where)),
         id_kind=unit.kind if unit else None,
+        may_repeat_units=may_repeat_units,
         label_kind=label.kind,
         attributes={name: attribute for name, (attribute, _) in attributes.items()},
         metric_columns=metric_columns,
@@ -116,11 +118,13 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
     )
 
 
-def _may_be_a_log(scope: AssignmentScope, unit: Value) -> bool:
-    """Whether a unit may have several rows. In a file or a frame, finding out costs less than allowing for it."""
+def _may_repeat_units(scope: AssignmentScope, unit: Value) -> bool:
+    """Whether a unit may have several rows. In a local table, finding out costs less than allowing for it."""
     source, warehouse = scope.sources.plan.assignment, scope.sources.warehouse
-    if not (source.time and (source.file or source.table in warehouse.frames)):
-        return source.time is not None
+    if source.time is None:
+        return False
+    if source.sql or not warehouse.dialect.embedded:
+        return True
     repeats = sa.select(sa.func.count(unit.column) - sa.func.count(sa.distinct(unit.column)))
     return bool(warehouse.rows(repeats, "Look for units with several rows")[0][0])
 

@@ -101,8 +101,11 @@ def _first_rows(sources: Sources, assignment: Assignment) -> Query:
     plan, dialect = sources.plan, sources.warehouse.dialect
     rows = assignment.query.subquery("assignment_rows")
     moved_at: Column = sa.cast(sa.null(), sa.BigInteger)
-    if assignment.id_kind is None or plan.assignment.time is None:
-        alone = sa.literal(0).label("in_several_arms"), sa.literal(1).label("own_rows")
+    if assignment.id_kind is None or not assignment.may_repeat_units:
+        own_rows: Column = sa.literal(1)
+        if assignment.id_kind and plan.assignment.time:
+            own_rows = sa.case((rows.c.seen_at >= start_of(sources), 1), else_=0)
+        alone = sa.literal(0).label("in_several_arms"), own_rows.label("own_rows")
         return sa.select(rows, rows.c.seen_at.label("first_seen"), *alone, moved_at.label("moved_at"))
 
     seen = _with_unit_history(sources, assignment, rows)

@@ -23,6 +23,7 @@ from liftwise.warehouse.values import Value
 
 DURING, BEFORE, OUTSIDE = 1, 0, -1
 """The values of an event's `period`: in its unit's measured time, in its pre-period, or in neither."""
+PERIOD_NAMES = {DURING: "during", BEFORE: "pre_period"}
 
 _SQL_TYPES: dict[RowInput, Any] = {
     RowInput.OCCURRENCE: sa.Integer,
@@ -36,7 +37,7 @@ class EventRows:
     """A table with one row for each event, joined to its unit.
 
     Its columns are `unit`, `source` (an index into `sources`), `instant`, `since_entry`, `period`, any that were
-    carried over from the unit, and `values`.
+    carried over from the unit, and `values`. Each of `PERIOD_NAMES` is a column too: 1 in that period, and else null.
     """
 
     table: sa.FromClause
@@ -46,7 +47,10 @@ class EventRows:
 
     def value_in(self, period: int, part: MetricPart) -> Column:
         """What the event gives to a part if it falls in this period, and otherwise null."""
-        return sa.case((self.table.c.period == period, self.values[part]))
+        if part.aggregation.reads is RowInput.IDENTITY:
+            return sa.case((self.table.c.period == period, self.values[part]))
+        # Engines multiply by a shared factor faster than they evaluate a CASE for each part.
+        return self.values[part] * self.table.c[PERIOD_NAMES[period]]
 
 
 def read_together(parts: Sequence[MetricPart]) -> list[list[MetricPart]]:
@@ -171,6 +175,8 @@ class EventReader:
                 if step.after and len(step.chain) == depth
             }
             table = sa.select(*(changed.get(column.name, column) for column in table.c)).subquery("funnel")
+        factors = [sa.case((table.c.period == period, 1)).label(name) for period, name in PERIOD_NAMES.items()]
+        table = sa.select(table, *factors).subquery("periods")
         return EventRows(table, request.sources, {part: table.c[names[_value_key(part)]] for part in parts})
 
     def id_column(self, source: str) -> Value:

@@ -31,6 +31,8 @@ class UnitTable:
         """Computes the table and finds its caps."""
         query = unit_query(enrolled)
         if any(part.from_events for part in enrolled.parts):
+            if enrolled.warehouse.keeps_tables:  # `sum_in_memory` reads by id, and its rows are wider to sort.
+                query = query.order_by(query.selected_columns.unit)
             table = enrolled.warehouse.keep(query, "units", "The unit table")
         else:
             table = query.subquery("unit_table")

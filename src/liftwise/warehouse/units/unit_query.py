@@ -1,4 +1,4 @@
-"""The statement that makes the unit table: events are aggregated by unit and period, then joined to the units."""
+"""The statement that makes the unit table: events are aggregated by unit, then joined to the units."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from liftwise.definitions.columns import Content
+from liftwise.definitions.columns import Content, UnitColumn
 from liftwise.definitions.parts import MetricPart
 from liftwise.warehouse.clock import micros
 from liftwise.warehouse.engines.connection import Query
@@ -14,7 +14,7 @@ from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.names import alias
 from liftwise.warehouse.units.aggregates import final_value, needs_row_count, partial_result, sql_name
 from liftwise.warehouse.units.enrolled import EnrolledUnits
-from liftwise.warehouse.units.events import BEFORE, DURING, EventRows, read_together, sources_of
+from liftwise.warehouse.units.events import BEFORE, DURING, PERIOD_NAMES, EventRows, read_together, sources_of
 
 
 @dataclass(frozen=True)
@@ -78,65 +78,61 @@ class _EventTotals:
     def __init__(self, enrolled: EnrolledUnits, events: EventRows, activity: dict[str, ActivityColumns]) -> None:
         self._enrolled, self._events = enrolled, events
         self._activity = activity
-        self._periods = {DURING: "during"}
-        if enrolled.plan.experiment.pre_period:
-            self._periods[BEFORE] = "before"
         self._aggregates: dict[str, Column] = {}
-        self._names: dict[tuple[str, str], str] = {}
-        self._result_of: dict[MetricPart, str] = {}
-        self._row_count_of: dict[MetricPart, str] = {}
-        for part, value in events.values.items():
-            aggregation = part.aggregation
-            self._result_of[part] = self._name(aggregation.sql, value, partial_result(aggregation, value))
-            if needs_row_count(aggregation) or enrolled.plan.columns.find(part, Content.PRE_PERIOD_EVENTS):
-                self._row_count_of[part] = self._name("count({value})", value, sa.func.count(value))
-        self.table = self._by_unit(self._by_unit_and_period()).subquery(enrolled.warehouse.name("totals"))
+        self._names: dict[tuple[str, int, str], str] = {}
+        self._result_of: dict[UnitColumn, str] = {}
+        self._row_count_of: dict[UnitColumn, str] = {}
+        for part in events.values:
+            for column in enrolled.plan.columns.of_part(part):
+                self._register(part, column)
+        for source, names in activity.items():
+            self._aggregates |= self._activity_aggregates(source, names)
+        unit = events.table.c.unit
+        query = sa.select(unit, *(aggregate.label(name) for name, aggregate in self._aggregates.items()))
+        self.table = query.group_by(unit).subquery(enrolled.warehouse.name("totals"))
 
-    def _name(self, sql: str, value: Column, aggregate: Column) -> str:
-        """Registers an aggregate and returns its name. Parts that need the same SQL over one value share it."""
-        name = self._names.setdefault((sql, value.name), f"result{len(self._names)}_{value.name}")
-        self._aggregates[name] = aggregate
-        return name
+    def _register(self, part: MetricPart, column: UnitColumn) -> None:
+        """Adds the aggregates that one column of the unit table needs. Columns that need the same one share it."""
+        period = DURING if column.content is Content.METRIC else BEFORE
+        value, value_name = self._events.value_in(period, part), self._events.values[part].name
 
-    def _by_unit_and_period(self) -> sa.FromClause:
-        """Aggregates the events."""
-        events, columns = self._events.table.c, dict(self._aggregates)
-        for source, names in self._activity.items():
-            since_entry: Column = events.since_entry
-            if len(self._events.sources) > 1:
-                since_entry = sa.case((events.source == self._events.sources.index(source), since_entry))
-            columns[names.rows] = sa.func.count(since_entry)
-            columns[names.rows_since_entry] = sa.func.count(sa.case((since_entry >= 0, 1)))
-            columns[names.last] = sa.func.max(since_entry)
-            for opening, name in names.last_before.items():
-                columns[name] = sa.func.max(sa.case((since_entry < micros(opening), since_entry)))
-        query = sa.select(events.unit, events.period, *(column.label(name) for name, column in columns.items()))
-        return query.group_by(events.unit, events.period).subquery("periods")
+        def name_of(sql: str, aggregate: Column) -> str:
+            new_name = f"{PERIOD_NAMES[period]}{len(self._names)}_{value_name}"
+            name = self._names.setdefault((sql, period, value_name), new_name)
+            self._aggregates[name] = aggregate
+            return name
 
-    def _by_unit(self, periods: sa.FromClause) -> Query:
-        """Puts a unit's periods side by side. Done in this second step, that costs a test a unit, not one an event."""
-        row, double = periods.c, self._enrolled.warehouse.dialect.double
-        columns: dict[str, Column] = {}
-        for period, word in self._periods.items():
-            for name in self._aggregates:
-                columns[f"{word}_{name}"] = sa.func.max(sa.case((row.period == period, row[name])))
-        for names in self._activity.values():
-            columns |= {name: double(sa.func.sum(row[name])) for name in (names.rows, names.rows_since_entry)}
-            columns |= {name: sa.func.max(row[name]) for name in (names.last, *names.last_before.values())}
-        query = sa.select(row.unit, *(column.label(name) for name, column in columns.items()))
-        return query.group_by(row.unit)
+        is_row_count = column.content is Content.PRE_PERIOD_EVENTS
+        if not is_row_count:
+            self._result_of[column] = name_of(part.aggregation.sql, partial_result(part.aggregation, value))
+        if is_row_count or needs_row_count(part.aggregation):
+            self._row_count_of[column] = name_of("count({value})", sa.func.count(value))
+
+    def _activity_aggregates(self, source: str, names: ActivityColumns) -> dict[str, Column]:
+        """The aggregates behind one source's activity columns, by name."""
+        events, double = self._events.table.c, self._enrolled.warehouse.dialect.double
+        since_entry: Column = events.since_entry
+        if len(self._events.sources) > 1:
+            since_entry = sa.case((events.source == self._events.sources.index(source), since_entry))
+        aggregates = {
+            names.rows: double(sa.func.count(since_entry)),
+            names.rows_since_entry: double(sa.func.count(sa.case((since_entry >= 0, 1)))),
+            names.last: sa.func.max(since_entry),
+        }
+        for opening, name in names.last_before.items():
+            aggregates[name] = sa.func.max(sa.case((since_entry < micros(opening), since_entry)))
+        return aggregates
 
     def columns_of(self, part: MetricPart, units: sa.FromClause) -> list[Column]:
         """The part's columns of the unit table, under their names."""
         plan, dialect = self._enrolled.plan, self._enrolled.warehouse.dialect
         columns: list[Column] = []
         for column in plan.columns.of_part(part):
-            word = self._periods[DURING if column.content is Content.METRIC else BEFORE]
-            rows = self.table.c[f"{word}_{self._row_count_of[part]}"] if part in self._row_count_of else None
+            rows = self.table.c[self._row_count_of[column]] if column in self._row_count_of else None
             if column.content is Content.PRE_PERIOD_EVENTS:
                 value = dialect.double(sa.func.coalesce(rows, 0))
             else:
-                value = final_value(dialect, part.aggregation, self.table.c[f"{word}_{self._result_of[part]}"], rows)
+                value = final_value(dialect, part.aggregation, self.table.c[self._result_of[column]], rows)
             if column.content is Content.METRIC:
                 value = self._enrolled.events.once_closed(part, units, value)
             columns.append(value.label(sql_name(plan, column)))
