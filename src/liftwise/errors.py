@@ -40,6 +40,10 @@ class NoUnits(DataError):
     """No unit has entered in the dates read."""
 
 
+class TooRecent(NoUnits):
+    """Units have come, but none has had its whole time to adopt. The study is running, and nothing is wrong."""
+
+
 class Unavailable(DataError):
     """The warehouse gives no answer, as when it runs out of time. No metric is to blame, so nothing else is tried."""
 

@@ -86,7 +86,7 @@ class Looks:
         so_far = float(daily.sum())
         if elapsed >= planned:
             return float(daily[: max(int(np.ceil(planned)), 1)].sum()) or so_far
-        if not self.plan.assignment.time:
+        if not (self.plan.assignment.time and so_far):
             return so_far
         at_half_time = so_far / 2
         if elapsed > 1:

@@ -34,8 +34,8 @@ def progress_of(looks: Looks, headlines: list[Effect]) -> Progress | None:
 
 def _detectable_lift(looks: Looks, headlines: list[Effect]) -> float | None:
     """The lift in the first primary metric that the finished test will find with 80% power."""
-    first = headlines[0]
-    if not (first.se and first.control_mean):
+    first = headlines[0] if headlines else None
+    if not (first and first.se and first.control_mean):
         return None
     final_se = first.se * sqrt(looks.units_in(first.metric) / looks.projected_units)
     variants = sum(effect.metric == first.metric for effect in headlines)

@@ -17,7 +17,7 @@ from liftwise.conclude.over_time import effects_over_time
 from liftwise.conclude.peeking import Looks
 from liftwise.conclude.presence import uneven_presence
 from liftwise.conclude.progress import progress_of
-from liftwise.conclude.verdict import Judge
+from liftwise.conclude.verdict import Judge, too_early_to_read
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.designs import ESTIMATORS
 from liftwise.designs.check import CheckedRun
@@ -37,6 +37,9 @@ def new_run_id() -> str:
 
 def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
     """Everything that a readout says: effects with their intervals, checks and the verdict. `run` is its id."""
+    if evidence.too_early:
+        waiting = unanswered(plan, run, too_early_to_read(evidence.too_early))
+        return replace(waiting, progress=progress_of(Looks(plan, evidence), []))
     experiment, enrolment, models = plan.experiment, evidence.enrolment, evidence.models
     comparison = Comparison.of(plan, enrolment)
     candidates = list(candidates_of(plan, evidence, comparison))

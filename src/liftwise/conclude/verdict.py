@@ -20,6 +20,11 @@ def _verdict(status: VerdictStatus, heading: str, sentences: Sequence[str], rule
     return Verdict(status, about if status == "ship" else None, text, rule, f"{heading}.", about)
 
 
+def too_early_to_read(reason: str) -> Verdict:
+    """The verdict of a study that is running, but has no unit to analyse yet."""
+    return _verdict("keep_running", "Keep running: it is too early to read", [reason], "No unit counts yet.", None)
+
+
 @dataclass(frozen=True)
 class Judge:
     """Gives one run its verdict."""

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from liftwise.definitions.arms import declared_arms
 from liftwise.definitions.parts import MetricPart
 from liftwise.definitions.plan import Outcome, Plan
-from liftwise.errors import DataError, DefinitionError, QueryError
+from liftwise.errors import DataError, DefinitionError, QueryError, TooRecent
 from liftwise.measure.models import Models, fit_models
 from liftwise.measure.moments import MainScan, scan_unit_table
 from liftwise.measure.rare_labels import shown_sql, without_rare_labels
@@ -33,7 +34,11 @@ def measure(plan: Plan, warehouse: Warehouse) -> tuple[Evidence, Models]:
         raise DefinitionError(
             f"'{plan.name}' has nothing to compare. Add 'variant' (the arm's column), 'adoption' or 'treatment'."
         )
-    return with_unit_table(plan, warehouse, _measure)
+    try:
+        return with_unit_table(plan, warehouse, _measure)
+    except TooRecent as reason:
+        nobody = Enrolment.of_nobody(declared_arms(plan.experiment), plan.dates.as_of)
+        return Evidence(nobody, {}, too_early=str(reason)), Models()
 
 
 def with_unit_table(plan: Plan, warehouse: Warehouse, read: Callable[[UnitTable, dict[str, str]], T]) -> T:

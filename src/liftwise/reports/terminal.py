@@ -38,7 +38,9 @@ def readout_view(result: Result) -> RenderableType:
     text = plain(verdict.text)
     text.stylize(tone, 0, len(verdict.heading))
     estimates: list[RenderableType] = [plain("The estimates cannot be trusted. They are on the page, and in the JSON.")]
-    if verdict.status != "invalid":
+    if not result.effects:
+        estimates = []
+    elif verdict.status != "invalid":
         card = Scorecard(result, result.headlines)
         unexplained = [row for row in card.rows if row.reason and row.reason not in verdict.text]
         reasons = [f"{row.metric.label}: {row.reason}" for row in unexplained]

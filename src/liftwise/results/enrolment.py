@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from typing import Self
+
+import numpy as np
 
 from liftwise.stats.contrast import Floats
 
@@ -106,6 +109,29 @@ class Enrolment:
     """For each phase whose units a ramp moved to other arms: the time of that ramp, where their outcomes end."""
     segments: dict[str, Segment]
     rows: RowFacts = field(default_factory=RowFacts)
+
+    @classmethod
+    def of_nobody(cls, arms: tuple[str, ...], as_of: datetime) -> Self:
+        """The record of a run in which no unit has entered yet."""
+        none = UnitCounts(np.zeros((1, 1, len(arms))), np.zeros((1, 1, len(arms))))
+        return cls(
+            arms=arms,
+            control=arms[0],
+            first_day=as_of.date(),
+            assigned=none,
+            entered=none,
+            left_out={},
+            unknown_arms={},
+            without_id_or_time=0,
+            in_several_arms=0,
+            treated_earlier=0,
+            last_entry=as_of,
+            clusters=None,
+            mixed_clusters=0,
+            assigned_by_cluster=False,
+            stops={},
+            segments={},
+        )
 
     @property
     def clusters_span_arms(self) -> bool:

@@ -139,3 +139,5 @@ class Evidence:
     """The answers to the what-if questions."""
     sql: tuple[tuple[str, str], ...] = ()
     """(purpose, statement), in the order run."""
+    too_early: str | None = None
+    """Why no unit can be analysed yet, in a study that is running as planned."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from liftwise.definitions.parts import MetricPart
-from liftwise.errors import DataError, NoUnits
+from liftwise.errors import DataError, NoUnits, TooRecent
 from liftwise.warehouse.clock import from_micros
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.units.arms import Arms, match_arms, too_many_arms
@@ -21,6 +21,7 @@ from liftwise.warehouse.units.enrolment import (
     NOT_TRIGGERED,
     PLACEHOLDER_WORD,
     SHARED_ID,
+    TOO_RECENT,
     reason_left_out,
 )
 from liftwise.warehouse.units.logs import may_repeat_a_total, repeated_column, varies_column
@@ -257,6 +258,8 @@ def _refuse_empty(sources: Sources, groups: list[UnitGroup]) -> None:
         raise NoUnits(
             f"Source '{experiment.assignment}' has no rows{picked}{before}. Check the source, 'where' and the dates."
         )
+    if waiting := sum(group.units for group in groups if group.left_out == TOO_RECENT):
+        raise TooRecent(f"{waiting:,} units have come so far, but none has had its whole time to adopt.")
     reasons: Counter[str] = Counter()
     for group in groups:
         reasons[reason_left_out(list(experiment.exclude), group.left_out or 0)] += group.units
