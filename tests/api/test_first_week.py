@@ -23,6 +23,12 @@ def test_the_command_and_the_page_say_that_it_is_running(project, cli):
     assert cli("run", "test", "--as-of", "2026-01-05", "--json").json[0]["errors"] == []
 
 
+def test_the_first_few_units_are_no_error_either(project):
+    result = project.run("test", "2026-01-08T06:00").result
+    assert 0 < sum(result.units.values()) < 50 and result.headlines[0].ci_low is None
+    assert result.errors == ()
+
+
 def test_the_digest_lists_it_as_running(project):
     (entry,) = take_turn(project, "weekly", "2026-01-05T09:05").digest.entries
     assert (entry.group, entry.verdict) == ("running", "keep_running")

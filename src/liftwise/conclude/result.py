@@ -23,12 +23,14 @@ from liftwise.designs import ESTIMATORS
 from liftwise.designs.check import CheckedRun
 from liftwise.modelling.comparison import Comparison
 from liftwise.results.enrolment import Enrolment
-from liftwise.results.evidence import Evidence, MetricEvidence
+from liftwise.results.evidence import Evidence, Fit, MetricEvidence
 from liftwise.results.result import Effect, MetricInfo, Result, Verdict
 from liftwise.stats.contrast import Floats
 from liftwise.stats.inference import Look
 
 VERSION = version("liftwise")
+_FEW_UNITS = 50
+"""An arm with fewer units than this may be too small for a model."""
 
 
 def new_run_id() -> str:
@@ -69,7 +71,7 @@ def conclude(plan: Plan, evidence: Evidence, run: str = "") -> Result:
         checks=tuple(checks),
         effects=tuple(effects),
         metrics=metrics,
-        errors=_errors(plan, evidence),
+        errors=_errors(plan, evidence, is_running=not timing.finished),
         progress=progress_of(timing, headlines),
         impacts=tuple(impacts_of(plan, enrolment, comparison, headlines, metrics)),
         courses=tuple(effects_over_time(timing, comparison, headlines)),
@@ -102,16 +104,25 @@ def unanswered(plan: Plan, run: str, verdict: Verdict) -> Result:
     )
 
 
-def _errors(plan: Plan, evidence: Evidence) -> tuple[str, ...]:
-    """What could not be computed at all: a metric, its headline or instrumented estimate, or a what-if question."""
+def _errors(plan: Plan, evidence: Evidence, *, is_running: bool) -> tuple[str, ...]:
+    """What could not be computed at all: a metric, its headline or instrumented estimate, or a what-if question.
+
+    A running study that has too few units for a model so far only lacks an interval. That is no error.
+    """
     reasons = {
         fit.metric: fit.reason
         for fit in (evidence.models.fits if evidence.models else ())
         if fit.reason and fit.segment is None and fit.method not in ESTIMATORS[plan.method].shown_beside
+        if not (is_running and _smaller_arm(fit) < _FEW_UNITS)
     }
     reasons |= evidence.errors
     of_metrics = [f"{outcome.name}: {reasons[outcome.name]}" for outcome in plan.outcomes if outcome.name in reasons]
     return (*of_metrics, *evidence.supposed.errors)
+
+
+def _smaller_arm(fit: Fit) -> int:
+    """The units in the smaller of a fit's two arms; all its units in a design with no arms."""
+    return fit.variant_units if fit.control_units is None else min(fit.control_units, fit.variant_units)
 
 
 def _by_arm(comparison: Comparison, counts: Floats) -> dict[str, int]:
