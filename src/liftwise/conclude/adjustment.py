@@ -38,8 +38,10 @@ def adjustments(plan: Plan, evidence: Evidence, comparison: Comparison) -> dict[
         used = fitted.get(name)
         if used is None:
             used = adjust(moments, range(moments.covariates)).covariates
-        # A column that is constant, or that others imply, is left out at no loss.
-        lost = [origins[index] for index in informative_covariates(moments, used) if index not in used]
+        lost = []
+        if len(used) < moments.covariates:
+            # A column that is constant, or that others imply, is left out at no loss.
+            lost = [origins[index] for index in informative_covariates(moments, used) if index not in used]
         pooled = [
             origin for origin, kind in zip(origins, kinds_of(plan, metric), strict=True) if kind == "pooled levels"
         ]

@@ -49,12 +49,12 @@ def candidates_of(plan: Plan, evidence: Evidence, comparison: Comparison) -> Ite
             methods.append("iv")
         for method in dict.fromkeys(methods):
             if fitted := [fit for fit in own if fit.method == method]:
-                found: Iterator[Candidate] = (_from_fit(outcome, fit) for fit in fitted)
+                found: Iterator[Candidate] = (_from_fit(outcome, fit, is_headline=method == headline) for fit in fitted)
             else:
-                found = _from_moments(plan, outcome, method, evidence, comparison)
+                found = _from_moments(plan, outcome, method, evidence, comparison, is_headline=method == headline)
             for each in found:
-                effect = replace(each.effect, headline=method == headline, role=outcome.role)
-                yield replace(each, effect=effect, correlations=_correlations(evidence, effect))
+                correlations = _correlations(evidence, each.effect)
+                yield replace(each, correlations=correlations) if correlations else each
 
 
 def _correlations(evidence: Evidence, effect: Effect) -> dict[str | None, float]:
@@ -68,7 +68,7 @@ def _correlations(evidence: Evidence, effect: Effect) -> dict[str | None, float]
 
 
 def _from_moments(
-    plan: Plan, outcome: Outcome, method: str, evidence: Evidence, comparison: Comparison
+    plan: Plan, outcome: Outcome, method: str, evidence: Evidence, comparison: Comparison, *, is_headline: bool
 ) -> Iterator[Candidate]:
     """Each variant's estimate by CUPED or by a plain difference, for all units and for each level of each segment."""
     measured = evidence.metrics[outcome.name]
@@ -85,7 +85,8 @@ def _from_moments(
                 # The arms' covariance is not measured for quantiles; it can at most double the variance.
                 cells = replace(cells, variance=2 * cells.variance)
             for code, variant in comparison.variants:
-                effect = Effect(outcome.name, variant, method, False, segment, level, int(units[0]), int(units[code]))
+                sizes = int(units[0]), int(units[code])
+                effect = Effect(outcome.name, variant, method, is_headline, segment, level, *sizes, role=outcome.role)
                 yield _from_cells(outcome, effect, cells, code)
 
 
@@ -103,10 +104,20 @@ def _from_cells(outcome: Outcome, effect: Effect, cells: Cells, code: int) -> Ca
         return Candidate(outcome, replace(means, reason=reason))
 
 
-def _from_fit(outcome: Outcome, fit: Fit) -> Candidate:
+def _from_fit(outcome: Outcome, fit: Fit, *, is_headline: bool) -> Candidate:
     """A model's estimate as a candidate."""
     units = fit.control_units, fit.variant_units
-    effect = Effect(fit.metric, fit.variant, fit.method, False, fit.segment, fit.level, *units, reason=fit.reason)
+    effect = Effect(
+        fit.metric,
+        fit.variant,
+        fit.method,
+        is_headline,
+        fit.segment,
+        fit.level,
+        *units,
+        reason=fit.reason,
+        role=outcome.role,
+    )
     if fit.contrast is None:
         return Candidate(outcome, effect)
     return replace(_with_contrast(outcome, effect, fit.contrast), instrumented=fit.instrumented)
@@ -115,7 +126,6 @@ def _from_fit(outcome: Outcome, fit: Fit) -> Candidate:
 def _with_contrast(outcome: Outcome, effect: Effect, contrast: Contrast) -> Candidate:
     """Fills in the effect's means and estimate from a contrast."""
     baseline = contrast.baseline
-    means = replace(
-        effect, control_mean=baseline, variant_mean=None if baseline is None else baseline + contrast.effect
-    )
-    return Candidate(outcome, replace(means, estimate=contrast.effect), contrast)
+    variant_mean = None if baseline is None else baseline + contrast.effect
+    effect = replace(effect, control_mean=baseline, variant_mean=variant_mean, estimate=contrast.effect)
+    return Candidate(outcome, effect, contrast)

@@ -178,8 +178,8 @@ def _unjoined_days(source: SourceDays) -> Iterator[DayFault]:
 
 def _emptied_metrics(source: SourceDays) -> Iterator[DayFault]:
     """The days on which one metric's rows vanish: its kind of event stops, or its column is left empty."""
-    for step in source.steps():
-        for gap in _gaps_in_part(source, source.laid_out(source.volume.metrics[step].rows)):
+    for step, metric in source.step_volumes().items():
+        for gap in _gaps_in_part(source, source.laid_out(metric.rows)):
             seen = f"{count(gap.seen, 'row')} with a value for {step}, where about {gap.expected:,.0f} were expected,"
             yield DayFault(_days_of(gap), f"no {step}", seen, source.needing(_days_of(gap), step))
 
@@ -208,8 +208,7 @@ def arm_collapses(source: SourceDays) -> Iterator[DayFault]:
 
 def value_jumps(source: SourceDays) -> Iterator[DayFault]:
     """The days on which a metric's values are on another scale, such as cents for dollars, or are zero."""
-    for step in source.steps():
-        metric = source.volume.metrics[step]
+    for step, metric in source.step_volumes().items():
         if metric.total is None or metric.squares is None:
             continue
         rows, total, squares = map(source.laid_out, (metric.rows, metric.total, metric.squares))

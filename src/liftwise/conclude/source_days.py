@@ -9,7 +9,7 @@ import numpy as np
 from liftwise.conclude.peeking import OPEN_ENDED
 from liftwise.definitions.parts import MetricPart
 from liftwise.designs.check import CheckedRun
-from liftwise.results.sources import SourceActivity, Volume
+from liftwise.results.sources import MetricVolume, SourceActivity, Volume
 from liftwise.stats.contrast import Floats
 
 
@@ -72,6 +72,10 @@ class SourceDays:
         """The names under which the metrics' own rows were counted."""
         parts = [part for outcome in self.run.plan.outcomes if outcome.name in self.needs for part in outcome.parts]
         return list(dict.fromkeys(step.name for part in parts for step in part.chain if step.source == self.name))
+
+    def step_volumes(self) -> dict[str, MetricVolume]:
+        """The figures by day of those `steps` that have any. In a large source, secondary metrics have none."""
+        return {step: self.volume.metrics[step] for step in self.steps() if step in self.volume.metrics}
 
     def readers(self, step: str | None = None) -> list[str]:
         """The metrics that read this source; with a `step`, those that are made of it."""

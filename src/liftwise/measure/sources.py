@@ -53,7 +53,7 @@ def _unit_activity(
 
 def _measure_source(units: UnitTable, source: str, activity: UnitActivity) -> SourceActivity:
     reader, daily = VolumeReader(units, source), units.enrolled.sources.time(source).daily
-    figures = reader.all_rows()
+    figures = reader.all_rows(activity.joined)
     rows = int(figures["events"].sum())
     if not rows:
         return SourceActivity(rows=0, unjoined=0, newest=None, daily=daily)
@@ -83,7 +83,8 @@ def _volume(reader: VolumeReader, figures: Figures) -> Volume:
     metrics = {}
     for name, index in reader.series.items():
         sums = [by_day(f"{stem}{index}") for stem in ("counted", "total", "squares") if f"{stem}{index}" in figures]
-        metrics[name] = MetricVolume(*sums)
+        if sums:
+            metrics[name] = MetricVolume(*sums)
     return Volume(EPOCH.date() + timedelta(days=first), by_day("events"), by_day("without_id"), metrics)
 
 

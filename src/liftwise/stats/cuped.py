@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
+from math import isfinite, sqrt
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,14 @@ class Cells:
 
     def _weights(self, arms: list[int], usable: Floats) -> Floats:
         """Weights each phase by n·p(1 - p) for the two arms, or by 0 unless `usable` is finite in both."""
-        units = self.units[:, arms]
-        has_both = np.isfinite(usable[:, arms]).all(axis=1)
-        weights = np.where(has_both, units.prod(axis=1) / np.maximum(units.sum(axis=1), 1), 0)
-        return np.asarray(weights / weights.sum() if weights.any() else weights)
+        control, variant = arms
+        weights = [
+            units[control] * units[variant] / max(units[control] + units[variant], 1)
+            if isfinite(figures[control]) and isfinite(figures[variant])
+            else 0.0
+            for units, figures in zip(self.units.tolist(), usable.tolist(), strict=True)
+        ]
+        return np.divide(weights, sum(weights) or 1, dtype=float)
 
     def means(self, control: int, variant: int) -> list[float | None]:
         """Returns the two arms' means, which can be shown even when there is no contrast. None where an arm has
@@ -58,12 +63,12 @@ class Cells:
         arms, weights = [control, variant], self.phase_weights(control, variant)
         if not weights.any():
             raise Unestimable(self._why_no_contrast(arms))
-        used = weights > 0
-        variances, cell_df = weights[used, None] ** 2 * self.variance[used][:, arms], self.df[used][:, arms]
+        phases = weights.nonzero()[0]
+        cells, shares = (phases[:, None], np.array(arms)), weights[phases]
+        variances, cell_df = shares[:, None] ** 2 * self.variance[cells], self.df[cells]
         welch_denominator = (variances**2 / cell_df).sum()
         df = variances.sum() ** 2 / welch_denominator if welch_denominator > 0 else cell_df.sum()
-        means = weights[used] @ self.value[used][:, arms]
-        return self._contrast_of(means, np.diag(variances.sum(axis=0)), df, weights, arms)
+        return self._contrast_of(shares @ self.value[cells], np.diag(variances.sum(axis=0)), df, weights, arms)
 
     def _contrast_of(self, means: Floats, cov: Floats, df: float, weights: Floats, arms: list[int]) -> Contrast:
         """Builds the contrast from the two arms' means, averaged over phases by `weights`, and their covariance."""
@@ -100,21 +105,26 @@ class Adjusted(Cells):
         """Adds the error of the slopes and covariate means, and the variance and skewness if the arms were alike."""
         imbalance = np.einsum("p,pak->ak", weights, self.imbalance[:, arms])
         plain = Contrast.between(means, cov + imbalance @ imbalance.T, df)
-        used = weights > 0
-        weights, rows = weights[used], self.rows[used][:, arms]
-        pooled = self.row_squares[used][:, arms].sum(axis=1) / (rows.sum(axis=1) - 2)
-        second, third = (self.row_spread[used][:, arms].sum(axis=1) / rows.sum(axis=1)[:, None]).T
-        scale = (weights**2 * second * (1 / rows).sum(axis=1)).sum() ** 1.5
-        cumulant = (weights**3 * third * (rows[:, 1] ** -2 - rows[:, 0] ** -2)).sum()
+        control, variant = arms
+        shared_variance = null_variance = unadjusted_variance = third_cumulant = 0.0
+        for phase in weights.nonzero()[0]:
+            weight, rows, squares = float(weights[phase]), self.rows[phase].tolist(), self.row_squares[phase].tolist()
+            all_rows, inverse_sizes = rows[control] + rows[variant], 1 / rows[control] + 1 / rows[variant]
+            second, third = ((self.row_spread[phase, control] + self.row_spread[phase, variant]) / all_rows).tolist()
+            shared_variance += weight**2 * float(self.shared_variance[phase])
+            null_variance += weight**2 * (squares[control] + squares[variant]) / (all_rows - 2) * inverse_sizes
+            unadjusted_variance += weight**2 * second * inverse_sizes
+            third_cumulant += weight**3 * third * (rows[variant] ** -2 - rows[control] ** -2)
+        scale = unadjusted_variance * sqrt(unadjusted_variance)
         return Contrast(
             effect=plain.effect,
             variance=plain.variance,
             df=plain.df,
             baseline=plain.baseline,
-            baseline_variance=plain.baseline_variance + float(weights**2 @ self.shared_variance[used]),
+            baseline_variance=plain.baseline_variance + shared_variance,
             covariance=plain.covariance,
-            null_variance=float((weights**2 * pooled * (1 / rows).sum(axis=1)).sum()),
-            skew=float(cumulant / scale) if scale > 0 else 0.0,
+            null_variance=null_variance,
+            skew=third_cumulant / scale if scale > 0 else 0.0,
         )
 
 
@@ -126,11 +136,11 @@ def _affordable(
     Returns what `independent_columns` does, and the share of the degrees of freedom that the slopes leave.
     """
     pooled_df = np.maximum(moments.rows - 1, 0).sum(axis=(1, 2))
-    # Many slopes fit the largest clusters closely, so there uneven clusters count as fewer.
-    effective_df = np.where(moments.rows > 1, moments.small_sample()[1], 0).sum(axis=(1, 2))
     usual = pooled_df // ROWS_PER_COVARIATE
-    most = usual
-    if declared := int(np.less(covariates, moments.declared).sum()):
+    most, effective_df, declared = usual, pooled_df, int(np.less(covariates, moments.declared).sum())
+    if (declared > usual).any():
+        # Many slopes fit the largest clusters closely, so there uneven clusters count as fewer.
+        effective_df = np.where(moments.rows > 1, moments.small_sample()[1], 0).sum(axis=(1, 2))
         room = np.floor(DECLARED_SHARE * effective_df + 1e-9)
         fitting, _ = independent_columns(grams[:, :declared, :declared], room, 1e-9, rounding[:, :declared])
         most = np.maximum(usual, fitting.sum(axis=1))
@@ -145,6 +155,8 @@ def _unblurred(squares: Floats, moments: Moments, share_left: Floats, has_many_s
     Slopes that use a share f of the degrees of freedom move each arm's variance f / (1 - f) of the way to the pooled
     one, which would understate the error of a small, noisy arm. At most half of the way is undone.
     """
+    if not has_many_slopes.any():
+        return squares
     df, row_size = np.maximum(moments.rows - 1, 0), np.maximum(moments.units, 1) / np.maximum(moments.rows, 1)
     pooled = (squares / row_size**2).sum(axis=2, keepdims=True) / np.maximum(df.sum(axis=2, keepdims=True), 1)
     blur = np.minimum((1 - share_left) / share_left, 0.5)

@@ -140,6 +140,8 @@ class Moments:
         """In each grid along the first axis, a covariate that is infinite anywhere becomes a constant."""
         finite = np.asarray(np.isfinite(self.squares.diagonal(axis1=-2, axis2=-1)).all(axis=(1, 2), keepdims=True))
         finite[..., : 1 + self.first_covariate] = True
+        if finite.all():
+            return self
         squares = np.where(finite[..., None] & finite[..., None, :], self.squares, 0.0)
         return replace(self, sums=np.where(finite, self.sums, 0.0), squares=squares)
 

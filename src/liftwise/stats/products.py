@@ -52,10 +52,8 @@ class Products:
         edges = [0, *breaks, len(first)]
         return [(int(first[start]), slice(second[start], second[end - 1] + 1)) for start, end in pairwise(edges)]
 
-    def add(
-        self, values: Sequence[tuple[Floats, float]], rows: Ints, cell: Ints, sums: Floats
-    ) -> tuple[Floats, Floats]:
-        """Adds the rows' products to `sums[cell]`, and returns each column's lowest and highest value.
+    def add(self, values: Sequence[tuple[Floats, float]], rows: Ints, cell: Ints, sums: Floats) -> Floats:
+        """Adds the rows' products to `sums[cell]`, and returns the centred columns, with the rows by cell.
 
         `values` are the columns after the first, each with the centre that it is taken about.
         """
@@ -81,4 +79,4 @@ class Products:
                     sums[each, places] += (part @ part.T)[first, second]
             for place, factors in self.longer.items():
                 sums[cells, place] += np.add.reduceat(reduce(np.multiply, (z[at] for at in factors)), edges[:-1])
-        return z.min(axis=1, initial=np.inf), z.max(axis=1, initial=-np.inf)
+        return z

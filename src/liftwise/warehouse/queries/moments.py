@@ -23,7 +23,7 @@ def read_moments(
     Sums are taken about each variable's centre. Where that turns out too far off, as with a mean of 1e9 and
     a spread of 1, that block's are taken once more about the mean just seen. Other blocks keep theirs.
     """
-    can_stream = warehouse.dialect.embedded and (grid.cluster is None or grid.unit is not None)
+    can_stream = warehouse.dialect.embedded and (grid.cluster is None or grid.order is not None)
     add_up = sum_in_memory if can_stream else sum_in_sql
 
     def read(wanted: Sequence[Block], totals: TableTotals) -> tuple[list[BlockMoments], dict[str, float | None]]:

@@ -16,6 +16,7 @@ from liftwise.stats.contrast import Floats
 from liftwise.stats.moments import CovariateKind, Moments
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
+from liftwise.warehouse.units.assignment import summing_order
 
 TableTotals = dict[str, tuple[Literal["sum", "max"], Column]]
 """Aggregates over the whole table, by name, to be taken in the same scan as the moments."""
@@ -61,9 +62,9 @@ class Grid:
     """If given, a cluster's units in a cell are added up first, and count as one row."""
 
     @property
-    def unit(self) -> Column | None:
-        """The table's column of ids, if its rows are units. Where the data has no ids, it is a constant."""
-        return self.table.c.get("unit")
+    def order(self) -> Column | None:
+        """The column by which units are summed in memory; None if the table's rows are not units."""
+        return summing_order(self.table.c)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Takes a SumPlan's sums with NumPy. Where the engine is in this process, BLAS multiplies far faster than SQL.
 
-A floating-point sum depends on the order of its terms. Units therefore come in the order of their ids, in batches of a
+A floating-point sum depends on the order of its terms. Units therefore come in their `summing_order`, in batches of a
 fixed size, so that a metric's sums are the same to the last digit whatever else is measured beside it.
 """
 
@@ -30,20 +30,23 @@ Values = Sequence[tuple[Floats, float]]
 class _UnitSums:
     """Adds the products of single units to the cells of one grouping, under one mask."""
 
-    def __init__(self, plan: SumPlan, columns: list[int], cells: Floats) -> None:
+    def __init__(self, plan: SumPlan, columns: list[int], cells: Floats, outcomes: list[int]) -> None:
         self._products, self._cells = Products.among(plan.sums, columns), cells.reshape(-1, len(plan.sums))
+        self._positions = {column: columns.index(column) for column in outcomes if column in columns}
         self._lowest, self._highest = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
 
     def add(self, values: Values, rows: Ints, cell: Ints, read: dict[str, Any]) -> None:
-        lowest, highest = self._products.add(values, rows, cell, self._cells)
-        self._lowest, self._highest = np.minimum(self._lowest, lowest), np.maximum(self._highest, highest)
+        centred = self._products.add(values, rows, cell, self._cells)
+        for position in self._positions.values():
+            self._lowest[position] = centred[position].min(initial=self._lowest[position])
+            self._highest[position] = centred[position].max(initial=self._highest[position])
 
     def finish(self) -> None:
         """Nothing is held back."""
 
     def extremes(self, column: int) -> tuple[float, float, float]:
-        """A column's peak, highest and lowest value, as `CellSums` defines them."""
-        position = self._products.columns.index(column)
+        """An outcome's peak, highest and lowest value, as `CellSums` defines them."""
+        position = self._positions[column]
         highest, lowest = self._highest[position], self._lowest[position]
         return np.max([highest, -lowest, 0]), highest, lowest
 
@@ -98,12 +101,10 @@ def sum_in_memory(plan: SumPlan, purpose: str) -> CellSums:
     grid, sums, query = plan.grid, plan.empty_sums(), _query(plan)
     columns_by_mask, outcomes = plan.columns_by_mask(), [columns[1] for columns in plan.block_columns]
     adders: dict[tuple[str, int], _UnitSums | _ClusterSums] = {}
+    make_adder = _UnitSums if grid.cluster is None else _ClusterSums
     for mask, columns in columns_by_mask.items():
         for grouping, cells in enumerate(sums.by_grouping):
-            if grid.cluster is None:
-                adders[mask, grouping] = _UnitSums(plan, columns, cells)
-            else:
-                adders[mask, grouping] = _ClusterSums(plan, columns, cells, [] if grouping else outcomes)
+            adders[mask, grouping] = make_adder(plan, columns, cells, [] if grouping else outcomes)
 
     def add(batch: pa.RecordBatch) -> None:
         read = {name: batch[name].to_numpy(zero_copy_only=False) for name in batch.schema.names}
@@ -128,14 +129,14 @@ def sum_in_memory(plan: SumPlan, purpose: str) -> CellSums:
 
 
 def _query(plan: SumPlan) -> Query:
-    """The inputs of each unit, by cluster and then by id. Rows with no id, which belong to no arm, come last."""
+    """The inputs of each unit, by cluster and then in the grid's order."""
     grid, inputs = plan.grid, plan.inputs()
     inputs["phase_and_arm"] = sa.func.coalesce(grid.phase * grid.arms + grid.arm, -1)
-    ids = _ids_to_sort_by(plan)
+    order = _column_to_sort_by(plan)
     if grid.cluster is None:
         query = sa.select(*(column.label(name) for name, column in inputs.items())).select_from(grid.table)
-        return query if ids is None else query.order_by(ids.nulls_last())
-    keys = {"cluster_id": grid.cluster, "place": sa.func.row_number().over() if ids is None else ids}
+        return query if order is None else query.order_by(order.nulls_last())
+    keys = {"cluster_id": grid.cluster, "place": sa.func.row_number().over() if order is None else order}
     unit = (
         sa.select(*(column.label(name) for name, column in (inputs | keys).items()))
         .select_from(grid.table)
@@ -146,10 +147,10 @@ def _query(plan: SumPlan) -> Query:
     return sa.select(*(unit[name] for name in inputs), cluster).order_by(cluster, unit.place.nulls_last())
 
 
-def _ids_to_sort_by(plan: SumPlan) -> Column | None:
-    """The column of units' ids; None if the rows are in its order already, as they are where the data has no ids."""
-    if (ids := plan.grid.unit) is None:
+def _column_to_sort_by(plan: SumPlan) -> Column | None:
+    """The grid's order; None if the rows are in that order already."""
+    if (order := plan.grid.order) is None:
         return None
-    steps = sa.select((ids.is_(None) | (ids < sa.func.lag(ids).over())).label("is_out_of_order")).subquery()
+    steps = sa.select((order.is_(None) | (order < sa.func.lag(order).over())).label("is_out_of_order")).subquery()
     first = sa.select(steps).where(steps.c.is_out_of_order).limit(1)
-    return ids if plan.warehouse.execute(plan.warehouse.sql(first), None) else None
+    return order if plan.warehouse.execute(plan.warehouse.sql(first), None) else None

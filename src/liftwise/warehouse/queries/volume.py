@@ -30,6 +30,8 @@ SAMPLE_ROWS = 100_000
 """About the most events since entry that are looked at one by one."""
 FEWEST_SAMPLED_UNITS = 1000
 """A sample has about this many units at least, however many events each has."""
+MANY_ROWS = 1_000_000
+"""In a larger source, following each secondary metric by day would be a large part of a run's cost."""
 _SMALLEST_STEP = 7
 _MOST_ID_COLUMNS = 3
 _ID_NAME = re.compile(r"(?i:(^|[_ ])(id|uuid|guid|key|no|number|ref))$|[a-z](Id|ID|No)$")
@@ -54,22 +56,27 @@ class VolumeReader:
         self.id_columns = self._id_columns()
         """The columns that may identify an event, to judge by their names."""
 
-    def all_rows(self) -> Figures:
-        """One row for each `day`, with `events`, `newest`, `without_id`, and `counted0`, `total0` and `squares0`."""
+    def all_rows(self, joined_rows: int) -> Figures:
+        """One row for each `day`, with `events`, `newest`, `without_id`, and `counted0`, `total0` and `squares0`.
+
+        If the units have more than `MANY_ROWS` of the source's rows, only the deciding metrics have the last three.
+        """
+        followed = set(self.series.values()) if joined_rows <= MANY_ROWS else self._deciding_series()
+        steps = {index: step for index, step in enumerate(self._steps) if index in followed}
         double = self._dialect.double
         owner = self._events.id_column(self._source)
         has_no_id = is_empty(owner) | is_placeholder_word(owner)
         scan = self._scan({"without_id": sa.case((has_no_id, 1))}, history=True)
         sizes = {
             index: self._dialect.multipliable(sa.func.abs(scan.c[f"value{index}"])).label(f"size{index}")
-            for index, step in enumerate(self._steps)
+            for index, step in steps.items()
             if _reads_number(step)
         }
         row = sa.select(scan, *sizes.values()).subquery("sized").c
         day = self._day(row.happened).label("day")
         figures: dict[str, Column] = {"events": sa.func.count(), "newest": sa.func.max(row.happened)}
         figures["without_id"] = sa.func.count(row.without_id)
-        figures |= {f"counted{index}": sa.func.count(row[f"value{index}"]) for index in range(len(self._steps))}
+        figures |= {f"counted{index}": sa.func.count(row[f"value{index}"]) for index in steps}
         for index, size in sizes.items():
             figures[f"total{index}"] = sa.func.sum(row[size.name])
             figures[f"squares{index}"] = sa.func.sum(row[size.name] * row[size.name])
@@ -115,6 +122,12 @@ class VolumeReader:
     @property
     def _has_key(self) -> bool:
         return bool(self._units.plan.experiment.sources[self._source].key)
+
+    def _deciding_series(self) -> set[int]:
+        """The numbers of the series that a primary metric or a guardrail reads."""
+        deciding = [outcome for outcome in self._units.plan.outcomes if outcome.role != "secondary"]
+        names = [step.name for outcome in deciding for part in outcome.parts for step in part.chain]
+        return {self.series[name] for name in names if name in self.series}
 
     def _id_columns(self) -> list[str]:
         """The likeliest names come first: `order_id` in `orders`, `event_id` or `id`, before `product_id`."""

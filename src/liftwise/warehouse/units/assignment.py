@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy import ColumnCollection
 
 from liftwise.definitions.ids import ids_of, split_reference, unit_kind
 from liftwise.definitions.names import find_column
@@ -13,13 +15,15 @@ from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column, Kind
 from liftwise.warehouse.names import alias
 from liftwise.warehouse.units.aggregates import sql_name
+from liftwise.warehouse.units.placeholders import is_placeholder_word
 from liftwise.warehouse.units.policies import PrePeriodPolicy
 from liftwise.warehouse.units.scope import AssignmentScope
 from liftwise.warehouse.units.sources import Sources
 from liftwise.warehouse.values import Value
 
 POSITION = "lw_position"
-"""A DataFrame's row number. It stands in for the id, so that results can be matched back to rows."""
+"""A DataFrame's row number. It stands in for the id, so that results can be matched back to rows. Beside an id,
+it is the order in which units are summed, which spares sorting them by id."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Assignment:
     query: Query
     id_kind: Kind | None
     """The type of the ids; None if the rows have none."""
+    has_clean_ids: bool
+    """Whether it is known that no id repeats or is a placeholder word, so that no statement has to allow for either."""
     may_repeat_units: bool
     """Whether rows with a time may share an id, so that each unit's first one has to be picked."""
     label_kind: Kind
@@ -65,7 +71,13 @@ class Assignment:
         """The columns that pass unchanged into the unit table."""
         inputs = [name for policy in self.pre_period_policies.values() for name in policy.inputs.values()]
         attributes = [attribute.column for attribute in self.attributes.values()]
-        return [*self.metric_columns.values(), *attributes, *self.policy_columns.values(), *dict.fromkeys(inputs)]
+        names = [*self.metric_columns.values(), *attributes, *self.policy_columns.values(), *dict.fromkeys(inputs)]
+        return [*names, POSITION] if POSITION in self.query.selected_columns else names
+
+
+def summing_order(columns: ColumnCollection[str, Any]) -> Column | None:
+    """The column that gives a table's units an order which no metric or segment changes; None if it has no units."""
+    return columns.get(POSITION if POSITION in columns else "unit")
 
 
 def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment:
@@ -87,7 +99,8 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
     policy_arms, pre_period_policies = _policies(scope)
     inputs = {name: carried for policy in pre_period_policies.values() for name, carried in policy.inputs.items()}
     metric_columns = {part: sql_name(plan, plan.columns.metric(part)) for part in parts}
-    may_repeat_units = unit is not None and _may_repeat_units(scope, unit)
+    has_clean_ids = unit is not None and _has_clean_ids(scope, unit)
+    may_repeat_units = bool(unit and plan.assignment.time and not has_clean_ids)
     log_columns = {part: name for part, name in metric_columns.items() if may_repeat_units and part.source is None}
     values = {part: scope.log_value(part) if part in log_columns else scope.metric_value(part) for part in parts}
     own = sources[experiment.assignment]
@@ -103,9 +116,12 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
         *(table.c[name] for name in scope.row_counts.values()),
         *(table.c[name].label(carried) for name, carried in inputs.items()),
     )
+    if unit and not may_repeat_units and POSITION in table.c:
+        query = query.add_columns(table.c[POSITION].label(POSITION))
     return Assignment(
         query=query.select_from(table).where(scope.matching(experiment.where)),
         id_kind=unit.kind if unit else None,
+        has_clean_ids=has_clean_ids,
         may_repeat_units=may_repeat_units,
         label_kind=label.kind,
         attributes={name: attribute for name, (attribute, _) in attributes.items()},
@@ -118,15 +134,15 @@ def read_assignment(sources: Sources, parts: Sequence[MetricPart]) -> Assignment
     )
 
 
-def _may_repeat_units(scope: AssignmentScope, unit: Value) -> bool:
-    """Whether a unit may have several rows. In a local table, finding out costs less than allowing for it."""
+def _has_clean_ids(scope: AssignmentScope, unit: Value) -> bool:
+    """Whether each id is real and on one row. It is looked up only where that costs less than allowing for others."""
     source, warehouse = scope.sources.plan.assignment, scope.sources.warehouse
-    if source.time is None:
+    is_whole_table = not (source.sql or source.columns or source.where or scope.experiment.where)
+    if not (source.file or source.table in warehouse.frames or (warehouse.dialect.embedded and is_whole_table)):
         return False
-    if source.sql or not warehouse.dialect.embedded:
-        return True
-    repeats = sa.select(sa.func.count(unit.column) - sa.func.count(sa.distinct(unit.column)))
-    return bool(warehouse.rows(repeats, "Look for units with several rows")[0][0])
+    repeats = sa.func.count(unit.column) - sa.func.count(sa.distinct(unit.id()))
+    words = sa.func.count(sa.case((is_placeholder_word(unit), 1)))
+    return not warehouse.rows(sa.select(repeats + words), "Look for repeated and placeholder ids")[0][0]
 
 
 def _attribute(scope: AssignmentScope, name: str) -> tuple[Attribute, Column]:

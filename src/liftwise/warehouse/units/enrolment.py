@@ -60,7 +60,7 @@ def enrol(sources: Sources, assignment: Assignment) -> Query:
     plan, experiment = sources.plan, sources.plan.experiment
     first = _first_rows(sources, assignment).subquery("first_rows")
     reasons: list[tuple[Column, Any]] = [(first.c.unit.is_(None), NO_ID)]
-    if assignment.id_kind == "text":
+    if assignment.id_kind == "text" and not assignment.has_clean_ids:
         reasons.append((is_placeholder_word(Value(first.c.unit, "text", sources.warehouse.dialect)), PLACEHOLDER_WORD))
     reasons.append((first.c.seen_at.is_(None), NO_TIME))
     if plan.dates.start:

@@ -146,7 +146,9 @@ def _count_query(sources: Sources, assignment: Assignment, enrolled: sa.FromClau
     keys = [unit.left_out, unit.label, unit.day, unit.entry_day, unit.phase, unit.moved_in]
     identifier = Value(unit.unit, assignment.id_kind or "integer", sources.warehouse.dialect)
     suspect_rows = sa.case(((unit.in_several_arms == 1) | is_default_number(identifier), unit.own_rows))
-    word = sa.case((unit.left_out == PLACEHOLDER_WORD, placeholder_word(identifier)))
+    word: Column = sa.cast(sa.null(), sa.String)
+    if assignment.id_kind == "text" and not assignment.has_clean_ids:
+        word = sa.case((unit.left_out == PLACEHOLDER_WORD, placeholder_word(identifier)))
     columns = [
         sa.func.sum(unit.own_rows).label("own_rows"),
         sa.func.max(suspect_rows).label("suspect_rows"),
@@ -201,7 +203,7 @@ def _find_shared_ids(sources: Sources, assignment: Assignment, enrolled: sa.From
 
     An id is a placeholder if it has implausibly many rows, and is either in several arms or is 0 or -1.
     """
-    if assignment.id_kind is None:
+    if assignment.id_kind is None or assignment.has_clean_ids:
         return None
     identified = [row for row in rows if row["left_out"] not in (NO_ID, PLACEHOLDER_WORD)]
     limit = most_plausible_rows(*(int(sum(row[name] for row in identified)) for name in ("own_rows", "units")))

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from liftwise.warehouse.engines.connection import Query, Warehouse
+from liftwise.warehouse.names import raw_table
 from liftwise.warehouse.units.assignment import Assignment
 from liftwise.warehouse.units.enrolment import NOT_TRIGGERED, enrol
 from liftwise.warehouse.units.sources import Sources
@@ -26,7 +28,7 @@ def phased_enrolment(sources: Sources, assignment: Assignment) -> tuple[sa.FromC
     """The table of `enrol` with the columns `phase` and `counts_as_draw`, and the clusters' counts if there are any."""
     query, warehouse = enrol(sources, assignment), sources.warehouse
     if _is_cheap_to_reread(sources, assignment):
-        enrolled: sa.FromClause = query.subquery("unit_rows")
+        enrolled: sa.FromClause = _written_out(warehouse, query, "unit_rows")
     else:
         enrolled = warehouse.keep(query, "enrolled", "One row a unit")
     clusters = _count_clusters(sources, assignment, enrolled)
@@ -40,7 +42,8 @@ def _is_cheap_to_reread(sources: Sources, assignment: Assignment) -> bool:
     """
     source, experiment = sources.plan.assignment, sources.plan.experiment
     work = (
-        source.time,
+        assignment.may_repeat_units,
+        source.time and not sources[experiment.assignment].column(source.time).is_time,
         source.columns,
         source.where,
         experiment.where,
@@ -50,6 +53,14 @@ def _is_cheap_to_reread(sources: Sources, assignment: Assignment) -> bool:
         assignment.row_counts,
     )
     return bool(source.file or source.table in sources.warehouse.frames) and not any(work)
+
+
+def _written_out(warehouse: Warehouse, query: Query, name: str) -> sa.FromClause:
+    """The query as a subquery whose SQL is compiled once, and not again for each statement that reads it."""
+    table = raw_table(f"({warehouse.sql(query)})")
+    for column in query.selected_columns:
+        table.append_column(sa.column(column.name, column.type))
+    return table.alias(name)
 
 
 def _count_clusters(sources: Sources, assignment: Assignment, enrolled: sa.FromClause) -> ClusterCounts | None:

@@ -12,6 +12,7 @@ from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.order_statistics import column_ladders
 from liftwise.warehouse.units.aggregates import sql_name, winsorised
+from liftwise.warehouse.units.assignment import summing_order
 from liftwise.warehouse.units.enrolled import EnrolledUnits
 from liftwise.warehouse.units.unit_query import unit_query
 from liftwise.warehouse.values import Value
@@ -31,8 +32,8 @@ class UnitTable:
         """Computes the table and finds its caps."""
         query = unit_query(enrolled)
         if any(part.from_events for part in enrolled.parts):
-            if enrolled.warehouse.keeps_tables:  # `sum_in_memory` reads by id, and its rows are wider to sort.
-                query = query.order_by(query.selected_columns.unit)
+            if enrolled.warehouse.keeps_tables:  # Sorting costs less here than in the wider scan of the moments.
+                query = query.order_by(summing_order(query.selected_columns))
             table = enrolled.warehouse.keep(query, "units", "The unit table")
         else:
             table = query.subquery("unit_table")
