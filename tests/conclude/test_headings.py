@@ -109,6 +109,19 @@ def test_a_secondary_metric_on_events_leaves_a_table_s_one_look_alone():
     assert explored.verdict.status == alone.verdict.status == "ship"
 
 
+def test_harm_is_not_hidden_by_a_source_that_is_late():
+    table = users(y=-0.3)
+    orders = pd.concat(
+        [table.assign(at=table["at"] - pd.Timedelta(days=28), y=10.0), table[table["at"] < "2026-03-25"]]
+    )
+    keys = {"sources": {"e": {"table": orders, "unit": "id", "time": "at"}}}
+    readout = timed(table, metrics={"y": {"source": "e", "agg": "sum", "expr": "y"}}, **keys)
+    verdict = readout.verdict
+    assert (verdict.status, verdict.withheld) == ("review", True)
+    assert verdict.heading.startswith("Waiting for data, but so far y is down ")
+    assert effect(readout).lift_low < -0.3 < effect(readout).lift_high
+
+
 def test_a_finished_file_is_told_to_set_an_end_and_that_gives_a_verdict():
     verdict = timed(users(), end=None, mde="1.5%", as_of="2026-12-01").verdict
     assert (verdict.status, verdict.heading) == ("review", "Enrolment has stopped: set an end.")

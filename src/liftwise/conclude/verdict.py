@@ -96,6 +96,11 @@ class Judge:
             # Harm that was measured on sound data still leads.
             sentences = [first_few([self.say.finding(harm) for harm in sound]), f"{heading}.", *sentences]
             status, heading = "review", self._harm_heading(sound)
+        elif self.harms and all(check.waits for check in doubts):
+            # Days that have not arrived are missing in every arm, so they cannot explain the harm seen on the others.
+            status, heading = "review", f"{heading}, but so far {self.say.harms_in_brief(self.harms)}"
+            sentences.append(first_few([self.say.finding(harm) for harm in self.harms]))
+            sound = self.harms
         elif self.harms:
             sentences.append(f"As the data stands, {self.say.harms_in_brief(self.harms)}.")
         about = sound[0].variant if sound else self.variants[0].name

@@ -103,7 +103,7 @@ def result_is_complete(result: Result) -> bool:
 
 def _sound_harms(plan: Plan, result: Result) -> list[Effect]:
     """The breached guardrails and the arms' lost primary metrics, less those whose data is in doubt."""
-    doubts = [check for check in result.checks if check.withholds]
+    doubts = [check for check in result.checks if check.withholds and not check.waits]
     harms = [effect for effect in result.headlines if effect.is_breach]
     if plan.has_arms:
         harms += [effect for effect in result.headlines if effect.role == "primary" and effect.standing == "loss"]
