@@ -74,7 +74,7 @@ def _by_age(sums: DailySums, entered: Floats, ages: int, last_whole_day: Floats)
     phase, arm, entry_day, active_day = sums.keys.T
     age = active_day - entry_day
     whole = (active_day <= last_whole_day[phase]) & (age < ages)
-    by_age = _summed(sums.today[whole], (age[whole], phase[whole], arm[whole]), (ages, *entered.shape[1:]))
+    by_age = _summed(sums.single_day[whole], (age[whole], phase[whole], arm[whole]), (ages, *entered.shape[1:]))
 
     # The count and the pre-period value, which are first and last in z, are those of all observed units, active or not.
     by_entry_day = _summed(sums.changes, (entry_day, phase, arm), entered.shape)

@@ -16,7 +16,7 @@ _BANDS_PER_E_FOLD = 256
 """How many bands of values there are while a value grows by a factor of e."""
 
 
-def numbers(count: int, name: str) -> sa.FromClause:
+def index_table(count: int, name: str) -> sa.FromClause:
     """A table with the rows 0 to count - 1. Joined to another table, it lets one scan serve several columns."""
     rows = [sa.select(sa.literal(index).label(name)) for index in range(count)]
     return (sa.union_all(*rows) if count > 1 else rows[0]).subquery(f"{name}s")
@@ -31,7 +31,7 @@ def column_ladders(
     warehouse: Warehouse, table: sa.FromClause, columns: Sequence[tuple[Column, float]], purpose: str
 ) -> dict[int, OrderStatistics]:
     """Reads the order statistics around each column's quantile, by the column's index. An empty column has none."""
-    item = numbers(len(columns), "item")
+    item = index_table(len(columns), "item")
     values = pick(item.c.item, [column for column, _ in columns]).label("value")
     query = sa.select(item.c.item, values).select_from(table.join(item, sa.true()))
     found = read_order_statistics(warehouse, query, [q for _, q in columns], purpose)
@@ -85,6 +85,7 @@ def read_order_statistics(
 
     `query` has the column `item`, then any other integer keys, and last `value`. Item i wants the quantile `qs[i]`.
     Ranks are put in buckets that widen with their distance from that quantile, and each bucket returns its two ends.
+    Rows whose value is null are ignored.
     """
     double = warehouse.dialect.double
     rows = query.subquery("to_rank")

@@ -1,7 +1,12 @@
-"""Reads quantile metrics in two scans: first the order statistics, then how events below the quantile bunch by unit."""
+"""Reads quantile metrics in two scans.
+
+The first finds the order statistics. The second gives the clustered variance of the share of events below the quantile,
+since a unit's events are not independent.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -10,17 +15,24 @@ from liftwise.definitions.parts import MetricPart
 from liftwise.definitions.plan import Outcome
 from liftwise.stats.cuped import Cells
 from liftwise.stats.moments import Moments
-from liftwise.stats.quantiles import quantile_cells
+from liftwise.stats.quantiles import OrderStatistics, quantile_cells
 from liftwise.warehouse.engines.connection import Query, Warehouse
 from liftwise.warehouse.engines.dialects import Column
-from liftwise.warehouse.order_statistics import numbers, pick, read_order_statistics
+from liftwise.warehouse.order_statistics import index_table, pick, read_order_statistics
 from liftwise.warehouse.queries.moments import read_moments
 from liftwise.warehouse.queries.sums import Block, Grid, Variable
 from liftwise.warehouse.units.enrolled import EnrolledUnits
 from liftwise.warehouse.units.events import read_together
 
-_KEYS = ("item", "level", "phase", "arm")
-"""What makes a cell. `item` is the index of the metric."""
+
+class _Cell(NamedTuple):
+    """The events that share one quantile. The fields are named as the columns of `_event_values`."""
+
+    item: int
+    """The index of the metric, under the name that `read_order_statistics` asks for."""
+    level: int
+    phase: int
+    pool: int
 
 
 @dataclass(frozen=True)
@@ -31,17 +43,20 @@ class Quantiles:
     segments: dict[str, list[Cells]]
 
 
-def read_quantiles(enrolled: EnrolledUnits, outcomes: Sequence[Outcome], arm_of: Sequence[int]) -> dict[str, Quantiles]:
-    """Reads each metric's quantiles. `arm_of` maps each arm to its pool, since quantiles cannot be pooled later."""
-    outcome_of = {outcome.parts[0]: outcome for outcome in outcomes}
-    groups = read_together([part for part in outcome_of if part.from_events])
-    groups += [[part] for part in outcome_of if not part.from_events]
-    found = {}
+def read_quantiles(
+    enrolled: EnrolledUnits, outcomes: Sequence[Outcome], pool_of_arm: Sequence[int]
+) -> dict[str, Quantiles]:
+    """Reads each metric's quantiles. Arms are pooled here, since their quantiles cannot be combined later."""
+    # A part carries its metric's name, so two quantiles of one column are different parts.
+    outcome_of_part = {outcome.parts[0]: outcome for outcome in outcomes}
+    groups = read_together([part for part in outcome_of_part if part.from_events])
+    groups += [[part] for part in outcome_of_part if not part.from_events]
+    by_metric = {}
     for parts in groups:
-        qs = [outcome_of[part].metric.q or 0.5 for part in parts]
-        for part, quantiles in zip(parts, _read_group(enrolled, parts, qs, arm_of), strict=True):
-            found[outcome_of[part].name] = quantiles
-    return found
+        qs = [outcome_of_part[part].metric.q or 0.5 for part in parts]
+        for part, quantiles in zip(parts, _read_group(enrolled, parts, qs, pool_of_arm), strict=True):
+            by_metric[outcome_of_part[part].name] = quantiles
+    return by_metric
 
 
 def _level_numbers(enrolled: EnrolledUnits) -> dict[str, range]:
@@ -54,55 +69,75 @@ def _level_numbers(enrolled: EnrolledUnits) -> dict[str, range]:
 
 
 def _read_group(
-    enrolled: EnrolledUnits, parts: list[MetricPart], qs: list[float], arm_of: Sequence[int]
+    enrolled: EnrolledUnits, parts: list[MetricPart], qs: list[float], pool_of_arm: Sequence[int]
 ) -> list[Quantiles]:
     """Reads the quantile `qs[i]` of `parts[i]`, for parts that one pass can serve."""
     warehouse, levels = enrolled.warehouse, _level_numbers(enrolled)
-    shape = (len(parts), 1 + sum(map(len, levels.values())), len(enrolled.plan.splits), max(arm_of) + 1)
-    rows = _values(enrolled, parts, arm_of).subquery("quantile_values")
-    ranked = sa.select(*(rows.c[key] for key in _KEYS), rows.c.value)
-    statistics = read_order_statistics(warehouse, ranked, qs, "Rank the events")
-    quantiles = {key: each.quantile(qs[key[0]]) for key, each in statistics.items() if np.isfinite(each.values).all()}
+    shape = (len(parts), 1 + sum(map(len, levels.values())), len(enrolled.plan.splits), max(pool_of_arm) + 1)
+    rows = _event_values(enrolled, parts, pool_of_arm).subquery("quantile_values")
+    to_rank = sa.select(*(rows.c[field] for field in _Cell._fields), rows.c.value)
+    by_key = read_order_statistics(warehouse, to_rank, qs, "Rank the events")
+    statistics_by_cell = {_Cell(*key): statistics for key, statistics in by_key.items()}
+    quantile_by_cell = {
+        cell: statistics.quantile(qs[cell.item])
+        for cell, statistics in statistics_by_cell.items()
+        if np.isfinite(statistics.values).all()
+    }
     is_clustered = parts[0].from_events or bool(enrolled.plan.experiment.cluster)
-    below = _share_below(warehouse, rows, quantiles, shape, is_clustered=is_clustered)
+    share_below = _share_below(warehouse, rows, quantile_by_cell, shape, is_clustered=is_clustered)
 
-    def cells(item: int, level: int) -> Cells:
-        own = {key[2:]: each for key, each in statistics.items() if key[:2] == (item, level)}
-        return quantile_cells(qs[item], own, below[item, level])
+    def estimates(metric_index: int, level: int) -> Cells:
+        by_phase_and_pool: dict[tuple[int, ...], OrderStatistics] = {
+            (cell.phase, cell.pool): statistics
+            for cell, statistics in statistics_by_cell.items()
+            if cell.item == metric_index and cell.level == level
+        }
+        return quantile_cells(qs[metric_index], by_phase_and_pool, share_below[metric_index, level])
 
     return [
-        Quantiles(cells(item, 0), {name: [cells(item, level) for level in own] for name, own in levels.items()})
-        for item in range(len(parts))
+        Quantiles(
+            overall=estimates(metric_index, level=0),
+            segments={name: [estimates(metric_index, level) for level in numbers] for name, numbers in levels.items()},
+        )
+        for metric_index in range(len(parts))
     ]
 
 
 def _share_below(
     warehouse: Warehouse,
     rows: sa.FromClause,
-    quantiles: dict[tuple[int, ...], float],
+    quantile_by_cell: dict[_Cell, float],
     shape: tuple[int, ...],
     *,
     is_clustered: bool,
 ) -> Moments:
-    """The moments of whether an event is at most its cell's quantile, in a grid of this shape."""
+    """The moments of whether an event is at most its cell's quantile, in a grid with an axis for each field of a cell.
+
+    `read_moments` knows only phases and arms. So the cells are numbered in one sequence, as NumPy flattens `shape`,
+    are summed as the arms of a single phase, and get their shape back at the end.
+    """
     double, cell_count = warehouse.dialect.double, int(np.prod(shape))
-    # The cells are numbered in one sequence, and summed as if each were an arm.
-    cell: Column = rows.c[_KEYS[0]]
-    for key, size in zip(_KEYS[1:], shape[1:], strict=True):
-        cell = cell * size + rows.c[key]
-    limits = {int(np.ravel_multi_index(key, shape)): double(value) for key, value in quantiles.items()}
-    is_below = rows.c.value <= (sa.case(limits, value=cell) if limits else double(0))
-    flagged = sa.select(cell.label("arm"), rows.c.owner, double(sa.case((is_below, 1), else_=0)).label("below"))
+    cell_number: Column = rows.c.item
+    for field, size in zip(_Cell._fields[1:], shape[1:], strict=True):
+        cell_number = cell_number * size + rows.c[field]
+    by_number = {int(np.ravel_multi_index(cell, shape)): double(value) for cell, value in quantile_by_cell.items()}
+    quantile = sa.case(by_number, value=cell_number) if by_number else double(0)
+    is_below = double(sa.case((rows.c.value <= quantile, 1), else_=0))
+    flagged = sa.select(cell_number.label("cell"), rows.c.owner, is_below.label("below"))
     events = flagged.where(rows.c.value.is_not(None)).subquery("flagged")
-    grid = Grid(events, events.c.arm, cell_count, sa.literal(0), 1, cluster=events.c.owner if is_clustered else None)
-    (found,), _ = read_moments(warehouse, grid, [Block([Variable(events.c.below)])], "Count events below the quantile")
-    return found.overall[0][np.arange(cell_count).reshape(shape)]
+    cluster = events.c.owner if is_clustered else None
+    grid = Grid(events, arm=events.c.cell, arms=cell_count, phase=sa.literal(0), phases=1, cluster=cluster)
+    block = Block([Variable(events.c.below)])
+    (measured,), _table_totals = read_moments(warehouse, grid, [block], "Count events below the quantile")
+    only_phase = measured.overall[0]
+    return only_phase[np.arange(cell_count).reshape(shape)]
 
 
-def _values(enrolled: EnrolledUnits, parts: list[MetricPart], arm_of: Sequence[int]) -> Query:
-    """Each event's `value`, with its cell and its `owner`, which is its cluster or else its unit.
+def _event_values(enrolled: EnrolledUnits, parts: list[MetricPart], pool_of_arm: Sequence[int]) -> Query:
+    """Each event's `value`, with the fields of its `_Cell` and its `owner`, which is its cluster or else its unit.
 
-    An event comes once for each metric at level 0, and once more for each segment.
+    So that one scan serves them all, an event is repeated for each metric, and within that once at level 0 and once at
+    its level of each segment. Its value is null for a metric that it does not count in.
     """
     experiment, attributes = enrolled.plan.experiment, enrolled.assignment.attributes
     owner = attributes[experiment.cluster].column if experiment.cluster else "unit"
@@ -111,23 +146,23 @@ def _values(enrolled: EnrolledUnits, parts: list[MetricPart], arm_of: Sequence[i
         carried = dict.fromkeys(attributes[name].column for name in names)
         events = enrolled.events.rows(parts, pre_period=False, carry=("label", "phase", "entry", *carried))
         table = events.table
-        values = [enrolled.events.once_closed(part, table, events.values[part]) for part in parts]
+        values = [enrolled.events.null_until_window_ends(part, table, events.values[part]) for part in parts]
     else:
         everyone = enrolled.headcount.table
         table = sa.select(everyone).where(everyone.c.left_out.is_(None)).subquery("units")
         values = [table.c[enrolled.assignment.metric_columns[parts[0]]]]
-    pools = {label: arm_of[code] for label, code in enrolled.headcount.arms.codes.items()}
+    pool_of_label = {label: pool_of_arm[code] for label, code in enrolled.headcount.arms.codes.items()}
     levels: list[Column] = [sa.literal(0)]
     for name, numbered in _level_numbers(enrolled).items():
         levels.append(enrolled.levels[name].code(table, enrolled.warehouse.dialect.double) + numbered.start)
-    items, views = numbers(len(parts), "item"), numbers(len(levels), "view")
+    metrics, segments = index_table(len(parts), "item"), index_table(len(levels), "segment_index")
     query = sa.select(
-        items.c.item,
-        pick(views.c.view, levels).label("level"),
+        metrics.c.item,
+        pick(segments.c.segment_index, levels).label("level"),
         table.c.phase,
-        sa.case(pools, value=table.c.label).label("arm"),
+        sa.case(pool_of_label, value=table.c.label).label("pool"),
         table.c[owner].label("owner"),
-        pick(items.c.item, values).label("value"),
+        pick(metrics.c.item, values).label("value"),
     )
-    repeated = table.join(items, sa.true()).join(views, sa.true())
-    return query.select_from(repeated).where(table.c.label.in_(list(pools)))
+    repeated = table.join(metrics, sa.true()).join(segments, sa.true())
+    return query.select_from(repeated).where(table.c.label.in_(list(pool_of_label)))

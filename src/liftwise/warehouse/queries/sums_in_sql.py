@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column
-from liftwise.warehouse.order_statistics import numbers, pick
+from liftwise.warehouse.order_statistics import index_table, pick
 from liftwise.warehouse.queries.sums import CellSums, SumPlan, as_floats, sign_of
 
 _MOST_SUMS = 10_000
@@ -136,7 +136,7 @@ def _repeated_units(plan: SumPlan, column_sets: Sequence[Sequence[int]]) -> Quer
             inputs[plan.names[variable]] = variable.column - double(centre)
     centred = sa.select(*(column.label(name) for name, column in inputs.items())).select_from(grid.table)
     units = dialect.computed_once(centred).subquery("centred")
-    sets, groupings = numbers(len(column_sets), "column_set"), numbers(len(plan.groupings), "grouping_index")
+    sets, groupings = index_table(len(column_sets), "column_set"), index_table(len(plan.groupings), "grouping_index")
 
     def column_at(index: int) -> Column:
         """The column at this position of the row's set. A shorter set repeats its last column."""

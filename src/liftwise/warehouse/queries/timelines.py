@@ -26,14 +26,15 @@ from liftwise.warehouse.units.events import BEFORE, DURING, read_together
 from liftwise.warehouse.units.table import UnitTable
 
 _KEYS = ("phase", "arm", "entry_day", "day")
+"""What the sums are grouped by. In SQL, a day is the microseconds from 1970 to its local date."""
 
 
 class _Days(Enum):
     """Which of a unit's days a value covers, seen from one day on which it was active."""
 
-    UP_TO_THIS = auto()
-    BEFORE_THIS = auto()
-    ONLY_THIS = auto()
+    SO_FAR = auto()
+    EARLIER = auto()
+    SINGLE_DAY = auto()
 
 
 @dataclass(frozen=True)
@@ -48,18 +49,23 @@ class DailySums:
     """One row of (phase, arm, day of entry, day of activity) for each combination. Days count from 1970."""
     changes: Floats
     """How Σ z zᵀ of the running totals changed that day."""
-    today: Floats
+    single_day: Floats
     """Σ z zᵀ of that day's own totals."""
 
 
 def has_timeline(outcome: Outcome) -> bool:
-    """Whether a metric can be followed by day, which needs partial results that are sums of the days' own."""
+    """Whether a metric can be followed by day, which needs a unit's aggregate to be the sum of its days' aggregates."""
     if len({part.window for part in outcome.parts}) > 1:
         return False
     # A value that some units lack is itself followed as a ratio, so it cannot be a part of one.
-    if len(outcome.parts) > 1 and any(part.aggregation.when_empty is None for part in outcome.parts):
+    if len(outcome.parts) > 1 and any(map(_needs_an_event, outcome.parts)):
         return False
     return all(part.from_events and part.aggregation.merge == "sum" for part in outcome.parts)
+
+
+def _needs_an_event(part: MetricPart) -> bool:
+    """Whether a unit with no events has no value, as with a mean. Its sum or its count would be 0."""
+    return part.aggregation.when_empty is None
 
 
 def read_daily_sums(units: UnitTable, outcomes: Sequence[Outcome]) -> dict[str, DailySums]:
@@ -69,25 +75,28 @@ def read_daily_sums(units: UnitTable, outcomes: Sequence[Outcome]) -> dict[str, 
     sums: list[Column] = []
     widths = []
     for outcome in outcomes:
-        vectors = [_vector(units, outcome, parts, running, days) for days in _Days]
-        widths.append(len(vectors[0]))
+        vectors = {days: _vector(units, outcome, parts, running, days) for days in _Days}
+        widths.append(len(vectors[_Days.SO_FAR]))
         for i, j in _pairs(widths[-1]):
-            now, before, today = (z[j] if i == 0 else z[i] * z[j] for z in vectors)
-            sums += [sa.func.sum(now - before), sa.func.sum(today)]
+            # The first entry of z is the constant 1.
+            product = {days: z[j] if i == 0 else z[i] * z[j] for days, z in vectors.items()}
+            change = product[_Days.SO_FAR] - product[_Days.EARLIER]
+            sums += [sa.func.sum(change), sa.func.sum(product[_Days.SINGLE_DAY])]
     keys = [running.c[name] for name in _KEYS]
     rows = units.warehouse.rows(sa.select(*keys, *sums).group_by(*keys), "The effect over time")
 
     data = as_floats(rows, len(keys) + len(sums))
-    key_values = (data[:, : len(keys)] // [1, 1, DAY, DAY]).astype(np.int64)
+    phase, arm, entry_day, day = data[:, : len(keys)].T
+    key_values = np.column_stack([phase, arm, entry_day // DAY, day // DAY]).astype(np.int64)
     columns = iter(data[:, len(keys) :].T)
-    found = {}
+    by_metric = {}
     for outcome, width in zip(outcomes, widths, strict=True):
-        changes, own_day = np.zeros((2, len(data), width, width))
+        changes, single_day = np.zeros((2, len(data), width, width))
         for i, j in _pairs(width):
             changes[:, i, j] = changes[:, j, i] = next(columns)
-            own_day[:, i, j] = own_day[:, j, i] = next(columns)
-        found[outcome.name] = DailySums(key_values, changes, own_day)
-    return found
+            single_day[:, i, j] = single_day[:, j, i] = next(columns)
+        by_metric[outcome.name] = DailySums(key_values, changes, single_day)
+    return by_metric
 
 
 def _pairs(width: int) -> list[tuple[int, int]]:
@@ -107,7 +116,7 @@ def _dated_events(units: UnitTable, parts: list[MetricPart], group: list[MetricP
         for stem, period in (("value", DURING), ("pre", BEFORE)):
             value: Column = sa.null()
             if part in group:
-                value = enrolled.events.once_closed(part, table, events.value_in(period, part))
+                value = enrolled.events.null_until_window_ends(part, table, events.value_in(period, part))
             values.append(double(value).label(f"{stem}{index}"))
     when = sa.case((table.c.instant > table.c.entry, table.c.instant), else_=table.c.entry)
     days = [clock.day(table.c.entry).label("entry_day"), clock.day(when).label("day")]
@@ -119,8 +128,8 @@ def _dated_events(units: UnitTable, parts: list[MetricPart], group: list[MetricP
 def _running_totals(units: UnitTable, parts: list[MetricPart]) -> Query:
     """One row for each unit and active day.
 
-    For part 0 it has that day's partial result `result0`, its number of events `rows0` and the pre-period's partial
-    result `pre0`. The same names after `running_` hold their sums up to and including the day.
+    For part 0 it has that day's sum or count `result0`, its number of events `rows0` and the pre-period's sum or
+    count `pre0`. The same names after `running_` hold their sums up to and including the day.
     """
     dialect = units.warehouse.dialect
     queries = [_dated_events(units, parts, group) for group in read_together(parts)]
@@ -135,37 +144,42 @@ def _running_totals(units: UnitTable, parts: list[MetricPart]) -> Query:
 
     window: dict[str, Any] = {"partition_by": days.c.unit, "order_by": days.c.day, "rows": (None, 0)}
     running = [sa.func.sum(days.c[name]).over(**window).label(f"running_{name}") for name in daily]
-    columns = list(sa.select(days, *running).subquery("so_far").c)
-    figures = [dialect.multipliable(column).label(column.name) for column in columns[len(keys) :]]
-    return dialect.computed_once(sa.select(*columns[: len(keys)], *figures))
+    so_far = sa.select(days, *running).subquery("so_far").c
+    # The totals are about to be squared, and on PostgreSQL an overflow or an underflow would stop the statement.
+    names = [*daily, *(total.name for total in running)]
+    guarded = [dialect.multipliable(so_far[name]).label(name) for name in names]
+    # Each total is in many products, and a planner that inlined this query would repeat its guard in every one.
+    return dialect.computed_once(sa.select(*(so_far[key.name] for key in keys), *guarded))
 
 
 def _vector(
     units: UnitTable, outcome: Outcome, parts: list[MetricPart], running: sa.FromClause, days: _Days
 ) -> list[Column]:
-    """A unit's vector z over these days, from a row of `_running_totals`.
+    """A unit's vector z for these days, from a row of `_running_totals`.
 
-    A metric that some units lack, such as a mean, becomes a ratio: the sum of the values over the units that have one.
+    A metric that some units lack, such as a mean, becomes a ratio: the sum of the units' values, divided by the number
+    of units that have one. It therefore takes two places in z.
     """
     dialect, columns = units.warehouse.dialect, units.plan.columns
 
-    def over_days(name: str) -> Column:
-        if days is _Days.ONLY_THIS:
+    def total_of(name: str) -> Column:
+        if days is _Days.SINGLE_DAY:
             return running.c[name]
         so_far = running.c[f"running_{name}"]
-        return so_far if days is _Days.UP_TO_THIS else so_far - running.c[name]
+        return so_far if days is _Days.SO_FAR else so_far - running.c[name]
 
     vector: list[Column] = [dialect.double(1)]
     for part in outcome.parts:
-        result, rows = over_days(f"result{parts.index(part)}"), over_days(f"rows{parts.index(part)}")
+        result, rows = total_of(f"result{parts.index(part)}"), total_of(f"rows{parts.index(part)}")
         value = final_value(dialect, part.aggregation, result, rows)
         value = winsorised(dialect, value, units.caps.get(columns.metric(part)))
-        if part.aggregation.when_empty is None:
+        if _needs_an_event(part):
             vector.append(sa.case((rows > 0, value), else_=dialect.double(0)))
             vector.append(dialect.double(sa.case((rows > 0, 1), else_=0)))
         else:
             vector.append(value)
 
     name, column = f"pre{parts.index(outcome.parts[0])}", columns.find(outcome.parts[0], Content.PRE_PERIOD)
-    pre_period = running.c[f"running_{name}"] if days is _Days.ONLY_THIS else over_days(name)
+    # The pre-period is dated on the day of entry, but adjusts every single day, so those take its running total.
+    pre_period = running.c[f"running_{name}"] if days is _Days.SINGLE_DAY else total_of(name)
     return [*vector, winsorised(dialect, pre_period, units.caps.get(column) if column else None)]

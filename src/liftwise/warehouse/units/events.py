@@ -112,7 +112,7 @@ class EventReader:
         closes = self.sources.clock.reading(units.c.entry, daily) + micros(part.window[1])
         return closes <= self._observed_until(part.horizon, units, daily)  # type: ignore[no-any-return]
 
-    def once_closed(self, part: MetricPart, units: sa.FromClause, value: Column) -> Column:
+    def null_until_window_ends(self, part: MetricPart, units: sa.FromClause, value: Column) -> Column:
         """The value, or null while the unit's window is still open."""
         closed = self.window_closed(part, units)
         return value if closed is None else sa.case((closed, value))

@@ -134,7 +134,7 @@ class _EventTotals:
             else:
                 value = final_value(dialect, part.aggregation, self.table.c[self._result_of[column]], rows)
             if column.content is Content.METRIC:
-                value = self._enrolled.events.once_closed(part, units, value)
+                value = self._enrolled.events.null_until_window_ends(part, units, value)
             columns.append(value.label(sql_name(plan, column)))
         return columns
 
