@@ -20,6 +20,7 @@ from liftwise.stats.counts import independence_p_value
 from liftwise.warehouse.units.enrolled import EnrolledUnits
 from liftwise.warehouse.units.placeholders import PLACEHOLDER_WORDS
 from liftwise.warehouse.units.row_facts import sample_rows
+from liftwise.warehouse.units.segments import OTHER
 
 _UNIT_NAME = re.compile(
     r"(user|usr|customer|cust|visitor|account|member|client|person|player|patient|student|subscriber|shopper|buyer"
@@ -82,6 +83,7 @@ def _candidates(enrolled: EnrolledUnits) -> list[str]:
     roles = [own_id, plan.assignment.time, experiment.variant, experiment.treatment, experiment.propensity]
     taken = {find_column(name, columns) for name in roles if name}
     taken |= {find_column(part.expr, columns) for part in plan.parts if part.source is None and part.expr}
+    taken |= {find_column(name, columns) for name in _with_few_values(enrolled)}
     measured = {word for part in plan.parts if part.source is None for word in names_in(part.expr or "")}
     names = []
     for name, value in columns.items():
@@ -93,6 +95,15 @@ def _candidates(enrolled: EnrolledUnits) -> list[str]:
         if is_id or (enrolled.warehouse.dialect.embedded and not is_measure):
             names.append(name)
     return sorted(names, key=lambda name: not _names_a_unit(name))[:_MOST_COLUMNS]
+
+
+def _with_few_values(enrolled: EnrolledUnits) -> list[str]:
+    """The segments and covariates whose levels already show too few values for an id, unless it is named like one."""
+    return [
+        name
+        for name, levels in enrolled.levels.items()
+        if not (_names_a_unit(name) or levels.edges or OTHER in levels.labels) and len(levels.labels) < _FEWEST_VALUES
+    ]
 
 
 def _as_coarser_unit(name: str, cells: "pd.Series[str]", arms: NDArray[np.intp]) -> CoarserUnit | None:
