@@ -134,6 +134,6 @@ def test_a_finished_file_is_told_to_set_an_end_and_that_gives_a_verdict():
 def test_segments_move_no_modelled_effect_of_a_randomised_test(keys):
     random = np.random.default_rng(0)
     table = users(1000, y=0.05, x=0).assign(chance=0.5, took=lambda t: (t.arm == "b") & (random.random(1000) < 0.7))
-    table = table.assign(x=table.y + random.normal(size=1000), band=random.choice(["high", "low"], 1000))
+    table = table.assign(x=(table.y + random.normal(size=1000)).round(), band=random.choice(["high", "low"], 1000))
     plain, explored = (run(table, covariates=["x"], **keys, **more) for more in ({}, {"segments": ["band"]}))
     assert [each for each in explored.result.effects if each.segment is None] == list(plain.result.effects)

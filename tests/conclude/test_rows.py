@@ -226,5 +226,5 @@ def test_days_missing_from_a_log_of_the_metrics_withhold_the_verdict():
     assert logged(holed, metrics=SUM).verdict.heading == "Days are missing from the log: no verdict yet."
     assert logged(holed, metrics=SUM, waive={"assignment_days": "closed"}).verdict.status == "dont_ship"
     stopped = logged(table[day < 10], metrics=SUM).verdict
-    assert stopped.heading == "Waiting for data." and "'end: 2026-03-11'" in stopped.text
+    assert stopped.heading.startswith("Waiting for data, but so far y is down") and "'end: 2026-03-11'" in stopped.text
     assert logged(table[day < 10], metrics=SUM, end="2026-03-11").verdict.status == "dont_ship"

@@ -10,23 +10,6 @@ from liftwise.definitions.sql_tokens import tokenize
 from liftwise.errors import DataError
 
 
-def normalized_name(text: str) -> str:
-    """Drops the differences that people overlook in a name: `"Order Value"` becomes `order_value`."""
-    return re.sub(r"[\s_]+", "_", text.strip('" \t').casefold())
-
-
-def find_column(name: str, columns: Collection[str]) -> str | None:
-    """Finds the column that a name means, or returns None.
-
-    An exact match wins. Otherwise there must be just one column that differs only in letter case, quotes, spaces
-    or underscores.
-    """
-    if name in columns:
-        return name
-    alike = [column for column in columns if normalized_name(column) == normalized_name(name)]
-    return alike[0] if len(alike) == 1 else None
-
-
 def distinct_names(names: Sequence[str], texts: Collection[str]) -> list[int]:
     """Returns the positions of the columns to keep, so that no two names differ only in letter case.
 

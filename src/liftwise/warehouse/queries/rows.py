@@ -6,6 +6,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from liftwise.definitions.columns import UnitColumn
+from liftwise.definitions.plan import Plan
 from liftwise.warehouse.engines.connection import Query
 from liftwise.warehouse.engines.dialects import Column
 from liftwise.warehouse.units.aggregates import sql_name
@@ -48,6 +49,10 @@ def read_arrow_rows(units: UnitTable, share: float) -> ArrowRows:
     rows = units.warehouse.arrow(_sampled(query.where(units.arm.is_not(None)), units, share), "Read the units")
 
     content = [name for name in selected if rows[name].null_count < len(rows)]
+    if plan.randomized:
+        # Segments and secondary metrics come last too, since exploring must not move a deciding metric's folds.
+        explored = {*level_names.values(), *(sql_name(plan, column) for column in _explored_columns(plan))}
+        content.sort(key=lambda name: name in explored)
     rows = rows.sort_by([(name, "ascending") for name in (["unit"] if assignment.id_kind else content)])
     pa.default_memory_pool().release_unused()
     policies = assignment.policy_columns | {name: each.column for name, each in assignment.pre_period_policies.items()}
@@ -60,6 +65,16 @@ def read_arrow_rows(units: UnitTable, share: float) -> ArrowRows:
         columns={column: rows[sql_name(plan, column)] for column in (*attributes, *metrics)},
         policies={name: rows[column] for name, column in policies.items() if column in rows.column_names},
     )
+
+
+def _explored_columns(plan: Plan) -> list[UnitColumn]:
+    """The columns that only `segments` or `secondary` bring into the unit table."""
+    experiment, deciding = plan.experiment, {part for outcome in plan.deciding for part in outcome.parts}
+    segments = [plan.columns.attribute(name) for name in experiment.segments if name not in experiment.covariates]
+    return [
+        *segments,
+        *(column for part in plan.parts if part not in deciding for column in plan.columns.of_part(part)),
+    ]
 
 
 def _sampled(query: Query, units: UnitTable, share: float) -> Query:

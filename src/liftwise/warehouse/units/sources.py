@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from liftwise.definitions.catalog import words_in
 from liftwise.definitions.ids import ids_of, link_of, names_in, split_reference
 from liftwise.definitions.models import Source
-from liftwise.definitions.names import find_column
+from liftwise.definitions.names import find_column, folded
 from liftwise.definitions.plan import Plan
 from liftwise.definitions.suggestions import nearest, suggest
 from liftwise.errors import DataError, WrongKey, blamed
@@ -20,7 +20,7 @@ from liftwise.warehouse.engines.connection import Query, Warehouse
 from liftwise.warehouse.engines.dialects import Column, Kind
 from liftwise.warehouse.files.inference import Fault, Role, is_daily
 from liftwise.warehouse.files.loading import Table, read_file
-from liftwise.warehouse.names import normalized_name, raw_table
+from liftwise.warehouse.names import raw_table
 from liftwise.warehouse.values import Value, enclosed, verbatim
 
 _SORTABLE = {"%Y-%m-%d": 10, "%Y/%m/%d": 10, "%Y%m%d": 8}
@@ -187,11 +187,11 @@ class Sources:
         when = time.column if time.is_time else self._parsed_time(relation, source, time).at
         # Rows of one instant are ordered by their content. Columns of other types, such as maps, may have no order.
         definition = self.plan.experiment.model_dump(exclude_defaults=True, exclude={"learner"})
-        words = normalized_name(" ".join(words_in(definition)))
+        words = folded(" ".join(words_in(definition)))
         content = [
             Value(relation.table.c[name], kind, self.warehouse.dialect).id()
             for name, kind in relation.kinds.items()
-            if kind != "text" or normalized_name(name) in words
+            if kind != "text" or folded(name) in words
         ]
         order = [column.nulls_last() for column in (when, *content)]
         place = sa.func.row_number().over(partition_by=[key.id() for key in keys], order_by=order)
