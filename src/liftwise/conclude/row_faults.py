@@ -63,7 +63,7 @@ class _SharesByArm:
 def repeats(source: SourceDays) -> Iterator[Finding]:
     """Repeats that are alike in the arms leave a lift as it is, so only uneven ones can withhold the verdict."""
     run, sample, heading = source.run, source.activity.sample, f"One arm repeats rows of {source.name}"
-    if sample is None:
+    if sample is None or not sample.rows.any():
         return
     for column, flawed in sample.repeated_ids.items():
         shares = _SharesByArm(run, sample, flawed)
@@ -93,7 +93,7 @@ def repeats(source: SourceDays) -> Iterator[Finding]:
 def blank_values(source: SourceDays) -> Iterator[Finding]:
     """Finds a metric's value that is empty in one arm, and all but never in another."""
     run, sample = source.run, source.activity.sample
-    if sample is None or not run.plan.randomized:
+    if sample is None or not (run.plan.randomized and sample.rows.any()):
         return
     for step in source.steps():
         if step not in sample.blanks:

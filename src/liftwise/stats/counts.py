@@ -5,7 +5,7 @@ from scipy.special import chdtrc
 
 from liftwise.stats.contrast import Floats
 
-STRAYS = 0.01
+MOST_STRAY_SHARE = 0.01
 """The share of a phase's units that may be in arms that were planned to have none."""
 LEAST_EXPECTED_COUNT = 5
 """The usual condition for Pearson's test: every cell should expect this many units."""
@@ -18,7 +18,7 @@ def split_p_value(counts: Floats, shares: Floats) -> float:
     """
     is_planned = shares > 0
     strays = np.where(is_planned, 0, counts).sum(axis=1)
-    if (strays > STRAYS * counts.sum(axis=1)).any():
+    if (strays > MOST_STRAY_SHARE * counts.sum(axis=1)).any():
         return 0.0
     observed = np.where(is_planned, counts, 0)
     expected = observed.sum(axis=1, keepdims=True) * shares / shares.sum(axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Finds columns by the names that people type, and makes names for the columns that liftwise adds."""
+"""Keeps the names of columns and tables distinct and legal in SQL."""
 
 import re
 from collections import Counter

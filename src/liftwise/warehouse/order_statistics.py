@@ -27,7 +27,7 @@ def pick(index: Column, columns: Sequence[Column]) -> Column:
     return sa.case(dict(enumerate(columns)), value=index) if len(columns) > 1 else columns[0]
 
 
-def column_ladders(
+def column_order_statistics(
     warehouse: Warehouse, table: sa.FromClause, columns: Sequence[tuple[Column, float]], purpose: str
 ) -> dict[int, OrderStatistics]:
     """Reads the order statistics around each column's quantile, by the column's index. An empty column has none."""

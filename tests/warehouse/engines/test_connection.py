@@ -19,7 +19,7 @@ from liftwise.warehouse.engines.connection import connect
 from liftwise.warehouse.engines.dialects import DuckDB
 from liftwise.warehouse.engines.duckdb_limits import BYTES_PER_THREAD
 from liftwise.warehouse.engines.self_test import check_self_test, self_test_query
-from liftwise.warehouse.order_statistics import column_ladders
+from liftwise.warehouse.order_statistics import column_order_statistics
 from tests.warehouses import SOURCES, effect, exposures, on_every_engine, orders
 
 FOUR = exposures([(7, "a", "2026-01-05"), (8, "a", "2026-01-05"), (0, "b", "2026-01-05"), (100, "b", "2026-01-05")])
@@ -77,7 +77,7 @@ def test_ranks_counted_in_bands_are_the_ranks(monkeypatch, tmp_path):
     monkeypatch.setattr(DuckDB, "distributed", True)
     with connect(None, tmp_path, {"drawn": pa.table({"x": values})}) as opened:
         table, qs = sa.table("drawn", sa.column("x")), [0.001, 0.3, 0.5, 0.999]
-        found = column_ladders(opened, table, [(table.c.x, q) for q in qs], "Rank")
+        found = column_order_statistics(opened, table, [(table.c.x, q) for q in qs], "Rank")
     assert [found[i].quantile(q) for i, q in enumerate(qs)] == pytest.approx(np.quantile(values, qs), rel=1e-12)
 
 

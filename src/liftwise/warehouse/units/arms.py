@@ -21,7 +21,7 @@ from liftwise.definitions.models import Experiment
 from liftwise.definitions.suggestions import suggest
 from liftwise.definitions.values import YES_NO_WORDS, label_value
 from liftwise.errors import DataError
-from liftwise.stats.counts import STRAYS
+from liftwise.stats.counts import MOST_STRAY_SHARE
 from liftwise.stats.handful import HANDFUL
 from liftwise.warehouse.engines.dialects import Column, Kind
 from liftwise.warehouse.units.placeholders import in_usual_cases
@@ -109,7 +109,7 @@ def _without_strays(experiment: Experiment, seen: Mapping[str, int]) -> tuple[st
         )
 
     labels = without([label for label in labels if label.strip().lower() in map(str.lower, no_arm)])
-    rare = [label for label in labels if seen[label] < min(HANDFUL, STRAYS * total)]
+    rare = [label for label in labels if seen[label] < min(HANDFUL, MOST_STRAY_SHARE * total)]
     if sum(seen[label] for label in rare) <= _TYPO_SHARE * total:
         labels = without(rare)
     if len(labels) > MAX_ARMS:
@@ -131,7 +131,7 @@ def _codes(experiment: Experiment, names: tuple[str, ...], seen: Mapping[str, in
             continue
         # A few strays, such as testers, do not make an arm of one that is planned at 0.
         is_planned = not experiment.split or any(split.get(name) for split in splits)
-        if is_planned or units > STRAYS * sum(seen.values()):
+        if is_planned or units > MOST_STRAY_SHARE * sum(seen.values()):
             codes[label] = names.index(name)
     return codes
 

@@ -12,7 +12,7 @@ from liftwise.stats.handful import HANDFUL, rare_level_name
 from liftwise.warehouse.clock import DAY, from_micros
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
-from liftwise.warehouse.order_statistics import column_ladders
+from liftwise.warehouse.order_statistics import column_order_statistics
 from liftwise.warehouse.units.assignment import Assignment, Attribute
 from liftwise.warehouse.units.headcount import Headcount
 
@@ -107,7 +107,7 @@ def _quartile_edges(warehouse: Warehouse, units: sa.FromClause, attributes: list
         return []
     quartiles = (0.25, 0.5, 0.75)
     wanted = [(units.c[attribute.column], q) for attribute in attributes for q in quartiles]
-    found = column_ladders(warehouse, units, wanted, "Bin the numeric segments")
+    found = column_order_statistics(warehouse, units, wanted, "Bin the numeric segments")
     edges = []
     for first in range(0, len(wanted), len(quartiles)):
         lowest, highest = found[first].values[[0, -1]]

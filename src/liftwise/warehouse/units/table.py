@@ -10,7 +10,7 @@ from liftwise.definitions.parts import MetricPart
 from liftwise.definitions.plan import Outcome, Plan
 from liftwise.warehouse.engines.connection import Warehouse
 from liftwise.warehouse.engines.dialects import Column
-from liftwise.warehouse.order_statistics import column_ladders
+from liftwise.warehouse.order_statistics import column_order_statistics
 from liftwise.warehouse.units.aggregates import sql_name, winsorised
 from liftwise.warehouse.units.assignment import summing_order
 from liftwise.warehouse.units.enrolled import EnrolledUnits
@@ -123,5 +123,5 @@ def _find_caps(enrolled: EnrolledUnits, table: sa.FromClause) -> dict[UnitColumn
     wanted = [
         (sa.case((in_an_arm, sa.func.nullif(table.c[sql_name(plan, column)], 0))), q) for column, q in quantiles.items()
     ]
-    found = column_ladders(enrolled.warehouse, table, wanted, "Find the caps")
+    found = column_order_statistics(enrolled.warehouse, table, wanted, "Find the caps")
     return {column: found[index].quantile(q) for index, (column, q) in enumerate(quantiles.items()) if index in found}
