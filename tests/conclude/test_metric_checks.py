@@ -135,6 +135,15 @@ def test_a_few_extreme_units_in_one_arm_get_no_verdict_until_they_are_capped_or_
         assert run(table, metrics={"y": {"cap": float(cap)}}, mde="20%").verdict.status == "no_effect"
 
 
+@pytest.mark.parametrize(("arm", "lift"), [("a", 0.25), ("b", -0.2)])
+def test_a_few_extreme_units_that_cancel_a_real_effect_get_no_verdict(arm, lift):
+    table = with_bots(10, arm, 2200, lift=lift)
+    readout = run(table, mde="30%")
+    assert effect(readout).p_value > 0.05 and readout.verdict.withheld and f"all in {arm}" in readout.verdict.text
+    excluded = run(table, exclude={"bots": "is_bot"}, waive={"inclusion": "bots reached one arm"})
+    assert excluded.verdict.status == ("ship" if lift > 0 else "dont_ship")
+
+
 def test_one_extreme_unit_only_warns_and_a_cap_shows_the_true_lift():
     table = with_bots(1, "b", 50_000, lift=0.2)
     assert (

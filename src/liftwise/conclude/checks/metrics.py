@@ -128,7 +128,7 @@ def dropped_covariates(run: CheckedRun) -> Iterator[Finding]:
 
 @check("dominant_units", passed="no outlier dominates")
 def dominant_units(run: CheckedRun) -> Iterator[Finding]:
-    """Withholds the verdict where a handful of extreme units, all in one arm, make a significant result.
+    """Withholds the verdict where a handful of extreme units, all in one arm, make or hide a significant result.
 
     One extreme unit only warns: it widens the interval as much as it moves the estimate, so it cannot make a result.
     """
@@ -151,7 +151,7 @@ def dominant_units(run: CheckedRun) -> Iterator[Finding]:
 
 
 def _results_of_a_few(run: CheckedRun) -> Iterator[Finding]:
-    """A doubt for each primary metric or guardrail whose significant effect rests on one arm's extreme units."""
+    """A doubt for each primary metric or guardrail whose result rests on one arm's extreme units."""
     if not design_of(run.plan).from_moments:
         return
     for name in run.deciding():
@@ -167,16 +167,17 @@ def _results_of_a_few(run: CheckedRun) -> Iterator[Finding]:
 
 
 def _rests_on(contrast: Contrast, extremes: Extremes, alpha: float) -> bool:
-    """Whether the effect is significant, and the extreme units make half of it or what it needs to be so."""
+    """Whether the extreme units make a significant effect or half of it, or hide one that the rest show."""
     try:
         error = with_safe_variance(contrast, Look()).se
     except Unestimable:
         return False
     critical, share = Look().critical(alpha, contrast.df), extremes.shift / (contrast.effect or 1)
-    if abs(contrast.effect) < critical * error or share <= 0:
-        return False
     error_without = sqrt(max(contrast.variance - extremes.variance, 0))
-    return share > 0.5 or abs(contrast.effect - extremes.shift) < critical * error_without
+    significant_without = abs(contrast.effect - extremes.shift) >= critical * error_without
+    if abs(contrast.effect) < critical * error:
+        return significant_without and abs(extremes.shift) >= critical * error_without
+    return share > 0.5 or (share > 0 and not significant_without)
 
 
 def _doubt_of_extremes(run: CheckedRun, name: str, contrast: Contrast, extremes: Extremes) -> Finding:
