@@ -76,7 +76,7 @@ def pages(shop, tmp_path_factory):
         if file.stem != "checkout":
             file.write_text(re.sub("(?m)^segments:.*", "", file.read_text()))
     now, early = "2026-04-01", project.run("search_ranking", as_of="2026-03-09")
-    made = {"running": shutil.copy(project.pages.write_run(early.result), project.site / "runs" / "early.html")}
+    made = {"running": shutil.copy(project.publish(early), project.site / "runs" / "early.html")}
     made["superseded"] = project.site / "runs" / f"{early.run}.html"
     demo = {"winner": "checkout", "invalid": "free_shipping", "observational": "wishlist", "what_if": "coupon"}
     for kind, name in (demo | {"history": "search_ranking"}).items():

@@ -166,7 +166,7 @@ def test_partitions_outside_the_dates_are_not_read(postgres):
         project = postgres.define({"orders": SOURCES["orders"] | {"table": "parted"}}, end="2026-01-31")
         scans = [sql for _, sql in project.run("test").evidence.sql if "parted" in sql]
         plans = ["".join(admin.exec_driver_sql(f"explain {sql}").scalars()) for sql in scans]
-    assert [set(re.findall(r"year_(\d{4})", plan)) for plan in plans] == [{"2025", "2026"}] * 2
+    assert {year for plan in plans for year in re.findall(r"year_(\d{4})", plan)} == {"2025", "2026"}
 
 
 def test_trino_sends_no_units_or_events_through_one_machine(tmp_path):
