@@ -128,7 +128,7 @@ class EventReader:
     def head_start(self, part: MetricPart) -> timedelta:
         """How much earlier than usual the part's pre-period ends, because events before entry count as outcomes.
 
-        Metrics adjust one another, so no pre-period may hold what a primary metric or a guardrail counts.
+        A source's history may adjust any metric, so no pre-period may hold what a primary metric or guardrail counts.
         """
         outcomes = self.sources.plan.outcomes
         deciding = [each for outcome in outcomes if outcome.role != "secondary" for each in outcome.parts]
