@@ -109,10 +109,13 @@ def test_a_withheld_verdict_has_its_own_group_and_no_figures(tmp_path, doubts, e
     assert "%" not in " ".join([entry.text, *entry.details])
 
 
-@pytest.mark.parametrize(("late_metric", "group"), [("speed", "waiting"), ("wins", "breached")])
-def test_a_breach_leads_only_if_its_own_data_is_sound(tmp_path, doubts, late_metric, group):
+@pytest.mark.parametrize(
+    ("consequence", "metric", "group"),
+    [("withholds", "speed", "doubtful"), ("withholds", "wins", "breached"), ("waits", "speed", "breached")],
+)
+def test_a_breach_leads_unless_its_own_data_is_in_doubt(tmp_path, doubts, consequence, metric, group):
     project = harmful_project(tmp_path, primary=["wins"], guardrails={"speed": "1%"})
-    doubts.append(doubt("waits", late_metric))
+    doubts.append(doubt(consequence, metric))
     assert take_turn(project, "weekly", MONDAY).digest.entries[0].group == group
 
 
